@@ -1,0 +1,42 @@
+"""The one interface through which training and evaluation see environments.
+
+Shapes use M for members, N for environments per member and D for `Layout.observation_size`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from envs.layout import Layout
+
+
+class Step(NamedTuple):
+    """What a batch returns. The next call may overwrite these tensors, so copy what must last."""
+
+    observation: Tensor  # float32 [M, N, D], to act on: the next episode's first where one has just ended
+    successor: Tensor  # float32 [M, N, D], where the action led; differs only where an episode has ended
+    reward: Tensor  # float32 [M, N]
+    terminated: Tensor  # bool [M, N]
+    truncated: Tensor  # bool [M, N]; may be true together with `terminated`
+    mask: Tensor | None  # bool [M, N, sum(choices)], legal actions at `observation`; None unless masked
+
+
+class Batch(Protocol):
+    """M × N environments that step together and reset themselves within the step that ends an episode."""
+
+    layout: Layout
+
+    def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
+        """Start every episode afresh. Environment (m, n) depends on `seeds[m][n]` (below 2**63) alone."""
+
+    def step(self, actions: Tensor) -> Step:
+        """Apply `[M, N, Layout.action_size]` actions."""
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """A copy of all state, as CPU tensors, or None for environments that cannot be saved."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict()`, on whichever device it was taken."""
+
+    def close(self) -> None: ...
