@@ -1,0 +1,62 @@
+"""The plain-torch twins: the definitions that every compiled kernel must reproduce.
+
+Axes: M members, T time, N environments, K value heads, H hidden units.
+"""
+
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def lambda_returns(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: Tensor,
+    lambdas: Tensor,
+    gae_lambda: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Each head's TD(λ) targets and the actor's advantages (Schulman et al., 2016). No gradient flows.
+
+        δ_t = r_t + γ V'_t − V_t       V' counts as 0 where terminated, whatever is stored
+        A_t = δ_t + γ λ A_{t+1}        cut on either flag and at the rollout's end
+
+    Head k's target is A + V with λ = lambdas[k]. The advantage is A of head 0 with λ = gae_lambda.
+
+    rewards, terminated, truncated: [M, T, N]. values, next_values: [M, T, N, K].
+    gamma, gae_lambda: [M]. lambdas: [M, K]. Returns targets [M, T, N, K] and advantages [M, T, N].
+    """
+    successors = next_values.masked_fill(terminated[..., None], 0)
+    errors = rewards[..., None] + gamma[:, None, None, None] * successors - values
+    # The actor's trace rides along as one more head.
+    traces = torch.cat([errors, errors[..., :1]], dim=-1)
+    decay = (gamma[:, None] * torch.cat([lambdas, gae_lambda[:, None]], dim=1))[:, None]
+    ended = (terminated | truncated)[..., None]
+    for step in reversed(range(rewards.shape[1] - 1)):
+        traces[:, step] += (decay * traces[:, step + 1]).masked_fill(ended[:, step], 0)
+    return (traces[..., :-1] + values).contiguous(), traces[..., -1].contiguous()
+
+
+def gru_scan(inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor, starts: Tensor) -> Tensor:
+    """A GRU (Cho et al., 2014) over time, with memory cleared wherever an episode starts.
+
+        b = h @ weight    r = σ(a_r + b_r)    z = σ(a_z + b_z)
+        n = tanh(a_n + r (b_n + bias))        h' = (1 − z) n + z h
+
+    inputs: [M, T, N, 3H], the projections a with their biases, ordered reset, update, candidate.
+    first: [M, N, H], the memory before step 0. weight: [M, H, 3H]. bias: [M, H]. starts: [M, T, N] bool.
+    Returns the memory after each step, [M, T, N, H]. Differentiable in all but `starts`.
+    """
+    state, states = first, []
+    for projected, start in zip(inputs.unbind(1), starts.unbind(1), strict=True):
+        state = state.masked_fill(start[..., None], 0)
+        input_reset, input_update, input_candidate = projected.chunk(3, dim=-1)
+        state_reset, state_update, state_candidate = torch.bmm(state, weight).chunk(3, dim=-1)
+        reset = torch.sigmoid(input_reset + state_reset)
+        update = torch.sigmoid(input_update + state_update)
+        candidate = torch.tanh(input_candidate + reset * (state_candidate + bias[:, None]))
+        state = (1 - update) * candidate + update * state
+        states.append(state)
+    return torch.stack(states, dim=1)
