@@ -1,0 +1,114 @@
+"""The `--wrap` specs. Checkpoints store them, so they name entries of a fixed table and never run code."""
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, TimeLimit
+
+from envs.errors import UsageError
+from envs.wrappers.entries import Entry, HideEntries, KeepEntries, check_entries, entries_of
+from envs.wrappers.motion import PositionsOnly, VelocitiesOnly
+from envs.wrappers.parts import map_space, with_blank
+from envs.wrappers.sensors import CopyObservation, Delay, Flicker, GaussianNoise
+
+MAX_FRAMES = 1024
+
+WRAP_HELP = (
+    "Wrappers, applied in the order given: keep:0,2 or hide:1,3 (observation entries, ranges such as 0-4, "
+    "or Dict keys); positions or velocities (classic control and MuJoCo); noise:0.1 (Gaussian, by standard "
+    "deviation); flicker:0.5 (chance of a blank frame); delay:2 (steps); stack:4 (the last frames); "
+    "limit:200 (a time limit)."
+)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise UsageError(f"{text!r} is not a number; write one such as 0.5") from None
+
+
+def _count(text: str, least: int, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
+        raise UsageError(f"give a whole number from {least} to {most:,}, not {text!r}")
+    return int(text)
+
+
+def _entries(env: gymnasium.Env, text: str) -> list[Entry]:
+    space = env.observation_space
+    items = [item.strip() for item in text.split(",")]
+    if isinstance(space, spaces.Dict):
+        keys = {str(key): key for key in space.spaces}
+        return [keys.get(item, item) for item in items]
+    entries: list[Entry] = []
+    for item in items:
+        span = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", item)
+        if not span or int(span[1]) > int(span[2] or span[1]):
+            raise UsageError(f"{item!r} is neither an index from 0 nor a range; write entries like 0,2,5-8")
+        last = int(span[2] or span[1])
+        check_entries(space, [last])  # Before the range is spelled out, as it may be vast.
+        entries.extend(range(int(span[1]), last + 1))
+        if len(entries) > len(entries_of(space)):
+            check_entries(space, entries)
+    return entries
+
+
+def _stack(env: gymnasium.Env, text: str) -> gymnasium.Env:
+    map_space(with_blank, env.observation_space)  # Gymnasium makes a blank frame even when it is unused.
+    return FrameStackObservation(CopyObservation(env), _count(text, 1, MAX_FRAMES))
+
+
+def _limit(env: gymnasium.Env, text: str) -> gymnasium.Env:
+    steps = _count(text, 1, 10**12)
+    present = env.spec.max_episode_steps if env.spec else None
+    if present is not None and steps > present:
+        raise UsageError(
+            f"episodes already end after {present} steps, and a wrapper can only shorten them; "
+            f"""use --env-kwargs '{{"max_episode_steps": {steps}}}'"""
+        )
+    return TimeLimit(env, steps)
+
+
+class _Kind(NamedTuple):
+    example: str
+    build: Callable[[gymnasium.Env, str], gymnasium.Env]
+
+
+_KINDS = {
+    "keep": _Kind("keep:0,2", lambda env, text: KeepEntries(env, _entries(env, text))),
+    "hide": _Kind("hide:1,3", lambda env, text: HideEntries(env, _entries(env, text))),
+    "positions": _Kind("positions", lambda env, _: PositionsOnly(env)),
+    "velocities": _Kind("velocities", lambda env, _: VelocitiesOnly(env)),
+    "noise": _Kind("noise:0.1", lambda env, text: GaussianNoise(env, _number(text))),
+    "flicker": _Kind("flicker:0.5", lambda env, text: Flicker(env, _number(text))),
+    "delay": _Kind("delay:2", lambda env, text: Delay(env, _count(text, 0, MAX_FRAMES))),
+    "stack": _Kind("stack:4", _stack),
+    "limit": _Kind("limit:200", _limit),
+}
+
+
+def _apply(env: gymnasium.Env, spec: str) -> gymnasium.Env:
+    name, _, text = (piece.strip() for piece in spec.partition(":"))
+    kind = _KINDS.get(name.lower())
+    if kind is None:
+        close = difflib.get_close_matches(re.sub(r"[^a-z]", "", name.lower()), _KINDS, n=1)
+        hint = f"did you mean {_KINDS[close[0]].example}? " if close else ""
+        examples = "  ".join(known.example for known in _KINDS.values())
+        raise UsageError(f"no such wrapper; {hint}the choices are: {examples}")
+    if bool(text) != (":" in kind.example):
+        raise UsageError(f"it {'takes no' if text else 'needs a'} value; write it like {kind.example}")
+    return kind.build(env, text)
+
+
+def apply_wraps(env: gymnasium.Env, specs: Sequence[str]) -> gymnasium.Env:
+    """Wrap `env` by each spec in turn, so that the first is the innermost. `WRAP_HELP` lists the specs."""
+    for spec in [specs] if isinstance(specs, str) else specs:
+        try:
+            env = _apply(env, spec)
+        except UsageError as error:
+            raise UsageError(f"--wrap {spec!r}: {error}") from None
+    return env
