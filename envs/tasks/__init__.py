@@ -1,0 +1,99 @@
+"""The built-in tasks. Each one's rules are written once, and run under Gymnasium and in compiled batches.
+
+Importing this package loads neither numba nor torch; they wait until an environment is built.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import re
+from typing import TYPE_CHECKING, Any
+
+from envs.errors import UsageError
+from envs.tasks.task import Task
+
+if TYPE_CHECKING:
+    import gymnasium
+    import torch
+
+    from envs.batch import Batch
+    from envs.pomdp import POMDP
+
+__all__ = [
+    "TASK_NAMES",
+    "Task",
+    "is_task",
+    "make_task",
+    "register_tasks",
+    "tabular_task",
+    "task_batch",
+    "task_env",
+]
+
+# name: (Gymnasium id, module, the arguments of the module's `make` that the name fixes)
+_FIXED_TASKS: dict[str, tuple[str, str, tuple[int, ...]]] = {
+    "rocksample_5_5": ("RockSample-5-5-v0", "rocksample", (5,)),
+    "rocksample_7_8": ("RockSample-7-8-v0", "rocksample", (7,)),
+    "rocksample_11_11": ("RockSample-11-11-v0", "rocksample", (11,)),
+    "rocksample_15_15": ("RockSample-15-15-v0", "rocksample", (15,)),
+    "battleship_10": ("Battleship-v0", "battleship", ()),
+    "pocman": ("PocMan-v0", "pocman", ()),
+    "parity_check": ("ParityCheck-v0", "parity_check", ()),
+}
+_TMAZE = re.compile(r"tmaze_(-?[0-9]{1,30})")
+
+TASK_NAMES: tuple[str, ...] = ("tmaze_5", "tmaze_10", *_FIXED_TASKS)
+
+
+def is_task(name: str) -> bool:
+    """Whether `name` is in `TASK_NAMES` or is `tmaze_<n>`. `make_task` refuses n outside 0 to 100,000."""
+    return name in _FIXED_TASKS or _TMAZE.fullmatch(name) is not None
+
+
+def make_task(name: str, /, **kwargs: Any) -> Task:
+    """The built-in task `name`, with the options that docs/tasks.md lists."""
+    if tmaze := _TMAZE.fullmatch(name):
+        return _build(name, "tmaze", (int(tmaze[1]),), kwargs)
+    if name not in _FIXED_TASKS:
+        raise UsageError(f"No built-in task is called {name!r}. Choose from {', '.join(TASK_NAMES)}.")
+    _, module, arguments = _FIXED_TASKS[name]
+    return _build(name, module, arguments, kwargs)
+
+
+def tabular_task(model: POMDP, /, **kwargs: Any) -> Task:
+    """The task that samples episodes from `model`."""
+    return _build("A .POMDP model", "tabular", (model,), kwargs)
+
+
+def _build(title: str, module: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Task:
+    make = importlib.import_module(f"envs.tasks.{module}").make
+    known = inspect.getfullargspec(make).kwonlyargs
+    for option in options:
+        if option not in known:
+            raise UsageError(f"{title} has no option {option!r}. Its options are {', '.join(known)}.")
+    return make(*arguments, **options)
+
+
+def task_env(task: Task, render_mode: str | None = None) -> gymnasium.Env:
+    """`task` as a Gymnasium environment. It plays the same episodes as a batch's slot with the same seed."""
+    from envs.tasks.gym_env import TaskEnv
+
+    return TaskEnv(task, render_mode)
+
+
+def task_batch(task: Task, members: int, num_envs: int, device: torch.device) -> Batch:
+    """`members` × `num_envs` copies of `task`, stepped by one compiled call on `device`."""
+    from envs.tasks.batched import make_batch
+
+    return make_batch(task, members, num_envs, device)
+
+
+def register_tasks() -> None:
+    """Register the tasks with Gymnasium. They apply their own time limit, which `max_steps` sets."""
+    import gymnasium
+
+    entries = {gym_id: ("named_env", {"name": name}) for name, (gym_id, _, _) in _FIXED_TASKS.items()}
+    for gym_id, (factory, kwargs) in {"TMaze-v0": ("tmaze_env", {}), **entries}.items():
+        if gym_id not in gymnasium.registry:
+            gymnasium.register(gym_id, f"envs.tasks.gym_env:{factory}", kwargs=kwargs)

@@ -1,0 +1,142 @@
+"""The loop that applies a task's rules to many environments, and its compilation for the CPU."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba.extending import overload
+
+from envs.tasks.task import (
+    OWN,
+    RULE_FUNCTIONS,
+    STEPS,
+    Integers,
+    Mask,
+    Numbers,
+    Observation,
+    Rules,
+    Task,
+    rule,
+)
+
+Kernel = Callable[..., None]
+
+# What one call does. Gymnasium's environments STEP; a batch also resets those that have just ended.
+RESET, STEP, STEP_AND_RESET = range(3)
+
+
+class Slots(NamedTuple):
+    """The arrays that a kernel writes, with one row per environment."""
+
+    states: Any
+    observations: Any
+    successors: Any
+    rewards: Any
+    terminated: Any
+    truncated: Any
+    masks: Any
+
+
+def allocate(task: Task, count: int) -> Slots:
+    size = task.layout.observation_size
+    return Slots(
+        states=np.zeros((count, task.state_size), np.int64),
+        observations=np.zeros((count, size), np.float32),
+        successors=np.zeros((count, size), np.float32),
+        rewards=np.zeros(count, np.float32),
+        terminated=np.zeros(count, np.bool_),
+        truncated=np.zeros(count, np.bool_),
+        masks=np.ones((count, task.layout.choices[0]), np.bool_),
+    )
+
+
+@rule
+def _every_slot() -> tuple[int, int]:
+    return 0, 1
+
+
+def build_kernel(rules: Rules, share: Callable[[], tuple[int, int]]) -> Kernel:
+    """The uncompiled loop. `share` gives the first environment and the stride of the calling thread."""
+    name, begin, advance, observe, allow = rules
+
+    def kernel(
+        mode: int,
+        actions: Integers,
+        max_steps: int,
+        settings: Integers,
+        tables: Numbers,
+        states: Integers,
+        observations: Observation,
+        successors: Observation,
+        rewards: Observation,
+        terminated: Mask,
+        truncated: Mask,
+        masks: Mask,
+    ) -> None:
+        first, stride = share()
+        for slot in range(first, len(states), stride):
+            state, observation, successor = states[slot], observations[slot], successors[slot]
+            reward, over, late = 0.0, False, False
+            if mode != RESET:
+                # Nothing checks bounds in compiled code, so a wild action must not become an index.
+                action = min(max(actions[slot], 0), masks.shape[1] - 1)
+                state[STEPS] += 1
+                reward, over = advance(state, settings, tables, action)
+                late = state[STEPS] >= max_steps
+                for entry in range(len(successor)):
+                    successor[entry] = 0
+                observe(state, settings, successor)
+            if mode == RESET or (mode == STEP_AND_RESET and (over or late)):
+                state[STEPS] = 0
+                for entry in range(OWN, len(state)):
+                    state[entry] = 0
+                begin(state, settings, tables)
+                for entry in range(len(observation)):
+                    observation[entry] = 0
+                observe(state, settings, observation)
+            else:
+                for entry in range(len(observation)):
+                    observation[entry] = successor[entry]
+            if mode == RESET:
+                for entry in range(len(observation)):
+                    successor[entry] = observation[entry]
+            rewards[slot], terminated[slot], truncated[slot] = reward, over, late
+            allow(state, masks[slot])
+
+    # numba names cache files after the function and watches only this file for edits. This name gives
+    # each task and device its own files, and retires them when any rule changes.
+    kernel.__qualname__ = f"{name}_{share.__name__.strip('_')}_{_source_digest()}"
+    return kernel
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
+
+
+def compile_cached(jit: Callable[..., Any], kernel: Kernel, **options: Any) -> Any:
+    try:
+        return jit(cache=True, **options)(kernel)
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return jit(**options)(kernel)
+
+
+# Reference counts and division checks would cost more than the rules themselves.
+_CPU_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+
+@functools.cache
+def _offer_to_cpu(function: Callable[..., Any]) -> None:
+    overload(function, target="cpu", strict=False, jit_options=_CPU_OPTIONS)(lambda *args: function)
+
+
+@functools.cache
+def cpu_kernel(rules: Rules) -> Kernel:
+    for function in RULE_FUNCTIONS:
+        _offer_to_cpu(function)
+    return compile_cached(numba.njit, build_kernel(rules, _every_slot), **_CPU_OPTIONS)
