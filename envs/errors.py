@@ -1,4 +1,4 @@
-"""The two kinds of failure that reach a user as a short message."""
+"""The kinds of failure that reach a user as a short message."""
 
 
 class UsageError(ValueError):
@@ -7,3 +7,7 @@ class UsageError(ValueError):
 
 class EnvError(RuntimeError):
     """An environment raised, died or broke its contract while running; commands exit with 1."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on for another reason, such as a full disk; commands exit with 1."""
