@@ -1,13 +1,24 @@
-"""Chooses an implementation of each kernel for a device."""
+"""Chooses, for one device, between each compiled kernel and its plain twin.
 
+A kernel NAME consists of `reference.NAME`, `probes.NAME`, a module NAME with `build(device)` in `cpu` and
+in `cuda`, a line in TITLES and a field of `Kernels`.
+"""
+
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from agent.kernels import reference
+from agent.kernels import probes, reference
+from envs.errors import UsageError
+
+TITLES = {"lambda_returns": "λ-returns", "gru_scan": "GRU scan"}
+BACKENDS = {"cpu": "compiled CPU (numba)", "cuda": "CUDA kernel (NVRTC)"}
+PACKAGES = {"cpu": "numba", "cuda": "'cuda-core[cu{major}]'"}
+TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -17,12 +28,79 @@ class Kernels:
     lambda_returns: Callable[..., tuple[Tensor, Tensor]]
     gru_scan: Callable[..., Tensor]
     summary: str
+    """One line that says which implementations these are."""
     fallbacks: tuple[str, ...]
+    """For each compiled kernel that could not be used, a sentence with the cause and the cure."""
+
+
+class _UnusableError(Exception):
+    """Its message gives the cause and the cure."""
 
 
 def select_kernels(
     device: torch.device, choice: Literal["auto", "compiled", "reference"] = "auto"
 ) -> Kernels:
-    return Kernels(
-        reference.lambda_returns, reference.gru_scan, "λ-returns: plain torch; GRU scan: plain torch", ()
-    )
+    """Builds each compiled kernel and compares it with its twin on a small input.
+
+    One that is missing, fails or disagrees gives way to the twin under "auto", and raises UsageError
+    under "compiled". "reference" takes the twins and compiles nothing.
+    """
+    if choice not in ("auto", "compiled", "reference"):
+        raise UsageError(f"Unknown choice of kernels {choice!r}. Use auto, compiled or reference.")
+    functions, summary, fallbacks = {}, [], []
+    for name, title in TITLES.items():
+        functions[name], label = getattr(reference, name), "plain torch"
+        if choice != "reference":
+            try:
+                functions[name], label = _checked(name, device), BACKENDS[device.type]
+            except _UnusableError as error:
+                if choice == "compiled":
+                    raise UsageError(f"Cannot use the compiled {title}: {error}") from error
+                fallbacks.append(
+                    f"FALLING BACK to plain torch for the {title}, which is much slower: {error}"
+                )
+                label += " (fallback)"
+        summary.append(f"{title}: {label}")
+    return Kernels(**functions, summary="; ".join(summary), fallbacks=tuple(fallbacks))
+
+
+def _checked(name: str, device: torch.device) -> Callable[..., Any]:
+    device = _resolved(device)
+    probe = getattr(probes, name)
+    try:
+        function = importlib.import_module(f"agent.kernels.{device.type}.{name}").build(device)
+        with torch.inference_mode(False), torch.enable_grad():
+            # The twin runs on the CPU, where TF32 cannot blur the comparison.
+            pairs = zip(
+                probe(function, device), probe(getattr(reference, name), torch.device("cpu")), strict=True
+            )
+            gap = torch.stack([(got.cpu() - wanted).abs().max() for got, wanted in pairs]).max().item()
+    except ImportError as error:
+        package = PACKAGES[device.type].format(major=(torch.version.cuda or "13").split(".")[0])
+        raise _UnusableError(f"{_brief(error)}. Run: pip install --upgrade {package}") from error
+    except Exception as error:  # compilers and drivers raise many kinds
+        raise _UnusableError(
+            f"it failed to compile or run ({_brief(error)}). "
+            "Upgrade numba (CPU) or match cuda-core and the driver to torch's CUDA version (GPU)."
+        ) from error
+    if not gap <= TOLERANCE:
+        raise _UnusableError(
+            f"it disagrees with its plain twin by {gap:.2g}. Reinstall this package, and report it if that does not help."
+        )
+    return function
+
+
+def _resolved(device: torch.device) -> torch.device:
+    """The device as its tensors will name it."""
+    if device.type not in BACKENDS:
+        raise _UnusableError(f"there is none for {device.type} devices. Use the CPU or a CUDA GPU.")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise _UnusableError("torch sees no CUDA GPU. Use the CPU, or install a CUDA build of torch.")
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _brief(error: Exception) -> str:
+    text = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
+    return text if len(text) <= 300 else text[:300] + "…"

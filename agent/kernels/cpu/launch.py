@@ -1,0 +1,133 @@
+"""Compiles a Python function into a kernel and spreads its jobs over torch's own OpenMP threads.
+
+A second thread pool would compete with torch's, whose workers spin for a while after every operation.
+"""
+
+import ctypes
+import inspect
+import struct
+import threading
+from collections.abc import Callable
+from typing import Annotated, Any, get_args
+
+import numba
+import torch
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from agent.kernels.cpu.simd import LANES
+
+MAX_ARGUMENTS = 24
+# Multiply-adds below which waking other threads costs more than it saves.
+PARALLEL_WORK = 400_000
+
+# A launch is described by an array of 64-bit words: these six, then the kernel's arguments.
+NEXT_JOB, NEXT_WORKER, JOBS, FUNCTION, SCRATCH, SCRATCH_BYTES, HEADER = range(7)
+Words = Annotated[Any, types.CPointer(types.int64)]
+
+
+def _compile(function: Callable[..., None]) -> Any:
+    annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+    signature = types.void(*(types.int64 if each is int else get_args(each)[1] for each in annotations))
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    except (RuntimeError, OSError):  # there is nowhere to keep the cache
+        return numba.cfunc(signature, error_model="numpy")(function)
+
+
+@intrinsic
+def _take_ticket(typing: Any, words: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", builder.gep(values[0], [values[1]]), values[1].type(1), "monotonic")
+
+    return types.int64(words, types.int64), emit
+
+
+@intrinsic
+def _run_job(typing: Any, words: Any, job: Any, scratch: Any) -> Any:
+    # Every 64-bit C convention passes pointers as it does integers, and lets a callee ignore extra ones.
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        word = ir.IntType(64)
+        block = [
+            builder.load(builder.gep(values[0], [word(index)])) for index in range(HEADER + MAX_ARGUMENTS)
+        ]
+        kind = ir.FunctionType(ir.VoidType(), [word] * (2 + MAX_ARGUMENTS))
+        builder.call(builder.inttoptr(block[FUNCTION], kind.as_pointer()), [*values[1:], *block[HEADER:]])
+
+    return types.void(words, types.int64, types.int64), emit
+
+
+@_compile
+def _worker(words: Words) -> None:
+    scratch = words[SCRATCH] + _take_ticket(words, NEXT_WORKER) * words[SCRATCH_BYTES]
+    job = _take_ticket(words, NEXT_JOB)
+    while job < words[JOBS]:
+        _run_job(words, job, scratch)
+        job = _take_ticket(words, NEXT_JOB)
+
+
+def _find_openmp() -> Any:
+    """The "run this on every thread" call of the OpenMP library that torch links, if it has one."""
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes, parallel.restype = (
+        [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint],
+        None,
+    )
+    return parallel
+
+
+class _Workspace(threading.local):
+    """Memory that one calling thread reuses from launch to launch."""
+
+    def __init__(self) -> None:
+        self.words = (ctypes.c_int64 * (HEADER + MAX_ARGUMENTS))()
+        self.reserve(0)
+
+    def reserve(self, size: int) -> None:
+        self.scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
+        self.size, self.address = size, self.scratch.data_ptr()
+
+
+_run_on_threads = _find_openmp()
+_run_here = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_worker.address)
+_workspace = _Workspace()
+
+
+def threads_for(work: int) -> int:
+    """How many threads `work` multiply-adds deserve."""
+    if work < PARALLEL_WORK or _run_on_threads is None:
+        return 1
+    return min(torch.get_num_threads(), 2 * work // PARALLEL_WORK)
+
+
+class Kernel:
+    """Decorates `function(job, scratch, *arguments)`, whose annotations are `int`, `Floats` or `Flags`.
+
+    Jobs must not depend on each other. numba renews its cache when the function's own file changes.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        count = len(inspect.signature(function).parameters) - 2
+        if count > MAX_ARGUMENTS:
+            raise TypeError(f"{function.__name__} has more than {MAX_ARGUMENTS} arguments")
+        self._compiled = _compile(function)
+        self._address = self._compiled.address
+        self._pack = struct.Struct(f"{HEADER + count}q").pack_into
+
+    def launch(self, jobs: int, threads: int, scratch_floats: int, *arguments: int) -> None:
+        """Runs jobs 0 to `jobs` − 1. Each thread has its own uninitialised, aligned scratch memory."""
+        workspace, scratch_bytes = _workspace, 4 * (scratch_floats + -scratch_floats % LANES)
+        if threads > jobs:
+            threads = jobs
+        if threads * scratch_bytes > workspace.size:
+            workspace.reserve(threads * scratch_bytes)
+        words = workspace.words
+        self._pack(words, 0, 0, 0, jobs, self._address, workspace.address, scratch_bytes, *arguments)
+        if threads > 1:
+            _run_on_threads(_worker.address, words, threads, 0)
+        else:
+            _run_here(words)

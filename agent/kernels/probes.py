@@ -1,0 +1,63 @@
+"""Small fixed problems on which a compiled kernel must agree with its twin before it is trusted.
+
+A probe takes an implementation and a device, and returns every tensor worth comparing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class _Draws:
+    """Repeatable inputs from a private generator, which leaves the run's random streams alone."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._generator = torch.Generator().manual_seed(0)
+
+    def unit(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu").to(
+            self._device
+        )
+
+    def signed(self, *shape: int) -> Tensor:
+        return 2 * self.unit(*shape) - 1
+
+    def flags(self, *shape: int) -> Tensor:
+        return self.unit(*shape) < 0.25
+
+
+def lambda_returns(function: Callable[..., Any], device: torch.device) -> list[Tensor]:
+    draw = _Draws(device)
+    members, _, _, heads = shape = 2, 19, 3, 2
+    rewards, terminated, truncated = draw.signed(*shape[:3]), draw.flags(*shape[:3]), draw.flags(*shape[:3])
+    values, next_values = (
+        draw.signed(*shape),
+        draw.signed(*shape).masked_fill(terminated[..., None], torch.nan),
+    )
+    rates = draw.unit(members), draw.unit(members, heads), draw.unit(members)
+    return list(function(rewards, values, next_values, terminated, truncated, *rates))
+
+
+def gru_scan(function: Callable[..., Any], device: torch.device) -> list[Tensor]:
+    draw, results = _Draws(device), []
+    members, steps, environments = 2, 5, 5
+    # CUDA has a version for each range of sizes; the CPU has one for all.
+    for hidden in (21, 40, 100, 131) if device.type == "cuda" else (21,):
+        inputs, first = (
+            draw.signed(members, steps, environments, 3 * hidden),
+            draw.signed(members, environments, hidden),
+        )
+        flat = draw.signed(members, (3 * hidden + 1) * hidden) / hidden**0.5
+        weight, bias = flat[:, hidden:].view(members, hidden, 3 * hidden), flat[:, :hidden]
+        starts = draw.flags(members, steps, environments)
+        results.append(function(inputs[:, :1], first, weight, bias, starts[:, :1]))
+        leaves = [tensor.detach().requires_grad_() for tensor in (inputs, first, weight, bias)]
+        states = function(*leaves, starts)
+        results += [
+            states.detach(),
+            *torch.autograd.grad((states * draw.signed(*states.shape)).sum(), leaves),
+        ]
+    return results
