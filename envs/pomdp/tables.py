@@ -26,7 +26,7 @@ class Statements:
     """The statements about one table, oldest first.
 
     Only the last statement with a given pattern is kept. Patterns with wildcards in the same places never
-    overlap, so writing them all touches a cell at most once per placement of wildcards, however long the file.
+    overlap, so however long the file, a cell is written at most once per placement of wildcards.
     """
 
     def __init__(self) -> None:

@@ -62,7 +62,7 @@ class Tokens:
         return found
 
     def at_statement(self) -> bool:
-        """Whether a list ends here. Only a keyword has a colon after it, so a name may be spelled like one."""
+        """Whether a list ends here. A keyword has a colon after it, so a name may be spelled like one."""
         if self.peek().lower() == "start" and self.peek(1).lower() in ("include", "exclude"):
             return self.peek(2) == ":"
         return not self.peek() or self.peek(1) == ":"

@@ -1,0 +1,152 @@
+"""The analyze command. Torch is imported late, so that --help and mistakes are answered at once."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agent.cli.common import Parser, short_errors
+from envs.errors import UsageError
+
+_IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
+_ENV_ONLY = ("env", "env_kwargs", "wrap", "steps")
+_MEMORY_ONLY = ("seeds", "memory_steps", "memory_form")
+_EITHER = ("seed", "json")
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "Measure the lambda-discrepancy to tell whether a problem hides state. "
+        "Give a model for the exact answer, or --env for a statistical test that needs no model."
+    )
+    add = parser.add_argument
+    add("model", nargs="?", metavar="MODEL", help="a .POMDP file, tmaze_<n> or parity_check")
+    add("--json", action="store_true", help="print one JSON object instead of text")
+    add("--seed", type=int, default=0, metavar="S", help="seed of policies, episodes and memories (0)")
+
+    add = parser.add_argument_group("closed form, with MODEL").add_argument
+    add("--plot", nargs="?", const="", metavar="IMAGE", help="draw values against lambda (MODEL-values.png)")
+    add("--policy", nargs="+", default=[], metavar="ACTION", help="show a policy: one action per observation")
+    add("--lambdas", nargs=2, type=float, default=[0, 1], metavar=("L0", "L1"), help="pair to compare (0 1)")
+    add("--gamma", type=float, metavar="G", help="use this discount instead of the model's")
+    add(
+        "--occupancy",
+        choices=("discounted", "visits"),
+        default="discounted",
+        help="weight states that look alike as the paper does (the default), or as sampling does",
+    )
+    add("--time-limit", type=int, default=1000, metavar="N", help="with visits: steps per episode (1000)")
+
+    add = parser.add_argument_group("memory optimisation, with MODEL").add_argument
+    add("--memory-bits", type=int, metavar="B", help="learn B bits of memory, then a policy that uses them")
+    add("--seeds", type=int, default=30, metavar="K", help="run seeds S to S+K-1 in one batch (30)")
+    add(
+        "--memory-steps", type=int, default=10_000, metavar="N", help="Adam steps for each of the two (10000)"
+    )
+    add(
+        "--memory-form",
+        choices=("paper", "exact"),
+        default="paper",
+        help="the memory gets its own draw of a noisy observation (the default), or the policy's",
+    )
+
+    add = parser.add_argument_group("sampled test").add_argument
+    add("--env", help="any environment that train.py takes, with finitely many observations")
+    add("--env-kwargs", metavar="JSON", help="the environment's arguments")
+    add("--wrap", nargs="+", action="extend", default=[], metavar="SPEC", help="wrappers, as for train.py")
+    add("--steps", type=int, metavar="N", help="how many steps to sample")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with short_errors():
+        parser = _parser()
+        flags = parser.parse(argv)
+        _check(flags, [name for name, value in vars(flags).items() if value != parser.get_default(name)])
+        if flags.env is None:
+            _analyze_model(flags.model, flags)
+        else:
+            from agent.cli.analyze_env import run
+
+            run(
+                flags.env,
+                env_kwargs=flags.env_kwargs,
+                wraps=flags.wrap,
+                steps=flags.steps,
+                seed=flags.seed,
+                as_json=flags.json,
+            )
+
+
+def _check(flags: Namespace, changed: Sequence[str]) -> None:
+    """Refuse a flag that would have no effect, rather than ignore it."""
+    if (flags.model is None) == (flags.env is None):
+        raise UsageError("give either a model first (analyze.py FILE.POMDP ...) or --env ENV.")
+    for name in changed:
+        flag = "--" + name.replace("_", "-")
+        if name in _ENV_ONLY and flags.env is None:
+            raise UsageError(f"{flag} belongs to the sampled test. Use it with --env.")
+        if name not in _ENV_ONLY + _EITHER and flags.env is not None:
+            raise UsageError(f"{flag} needs a model. Give a .POMDP file instead of --env.")
+        if name in _MEMORY_ONLY and flags.memory_bits is None:
+            raise UsageError(f"{flag} belongs to memory optimisation. Use it with --memory-bits.")
+        if name == "time_limit" and flags.occupancy != "visits":
+            raise UsageError(f"{flag} applies to expected visits. Use it with --occupancy visits.")
+        if name in ("lambdas", "occupancy") and flags.memory_bits is not None:
+            raise UsageError(f"memory optimisation always uses the default of {flag}. Leave one of them out.")
+    if flags.gamma is not None and not 0 <= flags.gamma <= 1:
+        raise UsageError(f"--gamma must lie between 0 and 1, not {flags.gamma}.")
+    if flags.plot and not flags.plot.lower().endswith(_IMAGE_SUFFIXES):
+        raise UsageError(f"--plot takes a file whose name ends in {', '.join(_IMAGE_SUFFIXES)}.")
+
+
+def _analyze_model(source: str, flags: Namespace) -> None:
+    from envs.pomdp import is_pomdp_path, read_pomdp
+    from envs.tasks import is_task
+
+    if is_pomdp_path(source) or (os.path.exists(source) and not is_task(source)):
+        model = read_pomdp(source)
+    else:
+        from agent.exact.task_models import task_model
+
+        model = task_model(source)
+    if flags.gamma is not None:
+        model = replace(model, discount=flags.gamma)
+
+    from agent.exact import report
+    from agent.exact.diagnosis import diagnose
+
+    diagnosis = diagnose(
+        model,
+        lambdas=tuple(flags.lambdas),
+        occupancy=flags.occupancy,
+        time_limit=flags.time_limit,
+        actions=flags.policy,
+        seed=flags.seed,
+    )
+    data, texts = report.diagnosis_data(diagnosis), [report.diagnosis_text(diagnosis, source)]
+
+    if flags.plot is not None:
+        from agent.exact.plot import save_figure, values_figure
+
+        image = Path(flags.plot or f"{Path(source).stem}-values.png")
+        save_figure(values_figure(diagnosis, Path(source).name), image)
+        data["plot"] = str(image)
+        texts.append(f"Values against λ are drawn in {image}.")
+
+    if flags.memory_bits is not None:
+        from agent.exact.optimise import learn_memory
+
+        problem, seeds = diagnosis.values.problem, range(flags.seed, flags.seed + flags.seeds)
+        learned, baseline = (
+            learn_memory(
+                problem, bits, seeds, steps=flags.memory_steps, form=flags.memory_form, progress=True
+            )
+            for bits in (flags.memory_bits, 0)
+        )
+        data["memory"] = report.memory_data(problem, baseline, learned, seeds, flags.memory_form)
+        texts.append(report.memory_text(model, data["memory"], baseline, learned))
+
+    print(json.dumps(data) if flags.json else "\n\n".join(texts))

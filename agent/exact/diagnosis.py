@@ -1,0 +1,111 @@
+"""Does a model hide state that matters? The figures behind `analyze.py FILE`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agent.exact.problem import Problem, observation_names
+from agent.exact.values import Occupancy, Values, random_policies, uniform_policy
+from envs.errors import UsageError
+from envs.pomdp import POMDP
+
+PROBES = 8
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    model: POMDP
+    lambdas: tuple[float, float]
+    uniform_value: float
+    """On the model as written, without the first step that action-dependent observations add."""
+    uniform_discrepancy_sq: float
+    probe_discrepancy_sq: float
+    """The largest among the random policies."""
+    detected: bool
+    block_mdp: bool
+    """No two states can show the same observation."""
+    policy_name: str
+    values: Values
+    """Of the policy to show: the given one, else the uniform one, unless only a probe finds a gap."""
+    terms: Tensor
+    """[O]: each observation's part of that policy's Λ², with rounding noise set to 0."""
+
+
+def diagnose(
+    model: POMDP,
+    *,
+    lambdas: tuple[float, float] = (0.0, 1.0),
+    occupancy: Occupancy = "discounted",
+    time_limit: int = 1000,
+    actions: Sequence[str] = (),
+    seed: int = 0,
+) -> Diagnosis:
+    """Probe the uniform policy and a few random ones. `actions`, one per observation, is a policy to show."""
+    if lambdas[0] == lambdas[1]:
+        raise UsageError("two equal λs always agree. Give two different ones.")
+    if seed < 0:
+        raise UsageError(f"the seed must not be negative, but is {seed}.")
+    problem = Problem.from_pomdp(model)
+
+    def evaluate(policy: Tensor) -> tuple[Values, Tensor]:
+        values = Values(problem, policy, occupancy, time_limit)
+        terms = values.discrepancy_terms(lambdas)
+        if not terms.isfinite().all():
+            raise UsageError("the squared values overflow float64. Scale the rewards down.")
+        return values, terms * (terms.sqrt() > _rounding_noise(values))
+
+    given = evaluate(_fixed_policy(model, actions)) if actions else None
+    uniform = evaluate(uniform_policy(problem))
+    probes = map(evaluate, random_policies(problem, PROBES, np.random.default_rng(seed)))
+    strongest = max(probes, key=lambda probe: float(probe[1].sum()))
+    name, shown = "the uniform policy", uniform
+    if given:
+        name, shown = "the given policy", given
+    elif strongest[1].any() and not uniform[1].any():
+        name, shown = "the random policy with the largest discrepancy", strongest
+
+    start_value = uniform[0].start_value
+    if model.observation_depends_on_action:
+        blind = Problem.from_pomdp(replace(model, observation=np.ones((*model.observation.shape[:2], 1))))
+        start_value = Values(blind, uniform_policy(blind), occupancy).start_value
+    return Diagnosis(
+        model,
+        lambdas,
+        uniform_value=float(start_value),
+        uniform_discrepancy_sq=float(uniform[1].sum()),
+        probe_discrepancy_sq=float(strongest[1].sum()),
+        detected=any(terms.any() for _, terms in (uniform, strongest, shown)),
+        block_mdp=bool((model.observation.any(axis=0).sum(axis=0) <= 1).all()),
+        policy_name=name,
+        values=shown[0],
+        terms=shown[1],
+    )
+
+
+def _rounding_noise(values: Values) -> float:
+    """A gap below this is float64 rounding, which grows with the values and with the horizon."""
+    discount = values.problem.discount
+    horizon = 1 / (1 - discount) if discount < 1 else 1e4
+    return max(1e-11, 1e-14 * horizon) * float(values.q(1.0).abs().max() + values.problem.reward.abs().max())
+
+
+def _fixed_policy(model: POMDP, actions: Sequence[str]) -> Tensor:
+    observations = observation_names(model)
+    if len(actions) != len(observations):
+        raise UsageError(
+            f"the policy needs one action for each of {len(observations)} observations "
+            f"({_listed(observations)}), but has {len(actions)}."
+        )
+    count = len(model.action_names)
+    numbers = {str(n): n for n in range(count)} | {name: n for n, name in enumerate(model.action_names)}
+    for action in actions:
+        if action not in numbers:
+            raise UsageError(f"there is no action {action!r}. Choose from {_listed(model.action_names)}.")
+    return torch.nn.functional.one_hot(torch.tensor([numbers[action] for action in actions]), count).double()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")

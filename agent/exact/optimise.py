@@ -1,0 +1,119 @@
+"""The paper's memory optimisation: learn a memory by minimising Λ², then a policy that uses it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import trange
+
+from agent.exact.gradients import CompiledGradients, ReferenceGradients
+from agent.exact.memory import MemoryForm, in_form, with_memory
+from agent.exact.problem import Problem
+from agent.exact.values import Values, random_policies
+from envs.errors import UsageError
+
+MAX_BITS = 6
+MAX_PRODUCT_STATES = 1_024
+MAX_BATCH_ENTRIES = 20_000_000
+CANDIDATE_POLICIES = 100
+LEARNING_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class LearnedMemory:
+    """One row per seed."""
+
+    memory: Tensor
+    """[N, A, O, M, M]: μ(m'|a,o,m)."""
+    policy: Tensor
+    """[N, O·M, A], with (o, m) at o·M + m."""
+    value: Tensor
+    """[N]: the exact start value of that policy with that memory."""
+    discrepancy_before: Tensor
+    """[N]: Λ² of the probing policy without memory."""
+    discrepancy_after: Tensor
+    """[N]: Λ² of the same policy with the learned memory."""
+
+
+def learn_memory(
+    problem: Problem,
+    bits: int,
+    seeds: Sequence[int],
+    *,
+    steps: int = 10_000,
+    form: MemoryForm = "paper",
+    compiled: bool = True,
+    progress: bool = False,
+) -> LearnedMemory:
+    """Optimise all seeds in one batch; each ends as it would alone. 0 bits is the memoryless baseline."""
+    problem = in_form(problem, form)
+    _check(problem, bits, seeds, steps)
+    size = 2**bits
+    draws = [_draw(problem, size, seed) for seed in seeds]
+    probe, before, memory_logits, first_policy = (torch.stack(each) for each in zip(*draws, strict=True))
+    gradients = CompiledGradients(problem) if compiled else ReferenceGradients(problem)
+
+    def descend(logits: Tensor, gradient: Callable[[Tensor], Tensor], steps: int, label: str) -> Tensor:
+        """Adam on a softmax table, given the gradient with respect to its probabilities."""
+        optimiser = torch.optim.Adam([logits], lr=LEARNING_RATE, fused=True)
+        for _ in trange(steps, desc=label, leave=False, disable=None if progress else True):
+            table = logits.softmax(-1)
+            weighted = table * gradient(table)
+            logits.grad = weighted.addcmul_(table, weighted.sum(-1, keepdim=True), value=-1)
+            optimiser.step()
+        return logits.softmax(-1)
+
+    memory = descend(
+        memory_logits, lambda table: gradients.of_discrepancy(table, probe), steps if bits else 0, "memory"
+    )
+    policy = descend(first_policy.log(), lambda table: -gradients.of_value(memory, table), steps, "policy")
+
+    values, after = [], []
+    for row in range(len(seeds)):
+        product = with_memory(problem, memory[row])
+        values.append(Values(product, policy[row]).start_value)
+        after.append(Values(product, probe[row]).discrepancy_sq())
+    return LearnedMemory(memory, policy, torch.stack(values), before, torch.stack(after))
+
+
+def _draw(problem: Problem, size: int, seed: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One seed's probing policy and its Λ², the memory's first logits, and the policy to improve."""
+    rng = np.random.default_rng(seed)
+    observations, actions = problem.policy_shape
+    candidates = random_policies(problem, CANDIDATE_POLICIES, rng)
+    at_once = max(
+        1, MAX_BATCH_ENTRIES // (len(problem.start) * (len(problem.start) + observations * actions)) // 8
+    )
+    discrepancies = torch.cat([Values(problem, each).discrepancy_sq() for each in candidates.split(at_once)])
+    first_policy = random_policies(problem, 1, rng)[0]
+    logits = torch.from_numpy(rng.normal(0, 0.5, (actions, observations, size, size)))
+    probe = candidates[discrepancies.argmax()]
+    return (
+        probe.repeat_interleave(size, 0),
+        discrepancies.max(),
+        logits,
+        first_policy.repeat_interleave(size, 0),
+    )
+
+
+def _check(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> None:
+    if not 0 <= bits <= MAX_BITS:
+        raise UsageError(f"the memory must have 0 to {MAX_BITS} bits, not {bits}.")
+    if not seeds or seeds[0] < 0 or steps < 1:
+        raise UsageError("memory optimisation needs at least one step and one seed, and no negative seed.")
+    if problem.discount == 1:
+        raise UsageError("with discount 1 memory optimisation is singular. Give --gamma below 1.")
+    observations, actions = problem.policy_shape
+    largest = max(len(problem.start), observations) * 2**bits
+    if largest > MAX_PRODUCT_STATES:
+        raise UsageError(
+            f"with {bits} bits the model has {largest:,} states or observations; memory optimisation's limit "
+            f"is {MAX_PRODUCT_STATES:,}. Use fewer bits or a smaller model."
+        )
+    if len(seeds) * actions * observations * 4**bits > MAX_BATCH_ENTRIES:
+        raise UsageError(
+            f"the memory tables of {len(seeds):,} seeds pass the limit of {MAX_BATCH_ENTRIES:,} entries. "
+            "Use fewer seeds or bits."
+        )
