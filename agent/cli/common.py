@@ -1,10 +1,13 @@
 """What the commands share: flag parsing, and failures as short messages."""
 
 import argparse
+import ctypes
 import difflib
+import io
+import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 from envs.errors import EnvError, RunError, UsageError
@@ -31,10 +34,32 @@ class Parser(argparse.ArgumentParser):
 @contextmanager
 def short_errors() -> Iterator[None]:
     """Turn a user's mistake into exit status 2, and a failure while running into 1, with no traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # not every terminal can show a λ
     try:
         yield
     except (UsageError, EnvError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
+    except BrokenPipeError:  # as in `train.py --list-envs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Keep what environments print, from Python or from C, out of the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,43 @@
+"""The Python interface. `agent` exports these names."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+from agent import evaluation, folders, launch
+from agent.config import EvaluationOptions
+from agent.policy import Policy
+from agent.progress import notify
+from agent.run import Outcome, RunResult
+
+__all__ = ["Policy", "RunResult", "evaluate", "load_policy", "resume", "train"]
+
+
+def train(
+    env: str | Path, *, run_dir: str | Path | None = None, quiet: bool = False, **settings: Any
+) -> RunResult:
+    """Train as `train.py` does. Each flag is a keyword, such as `total_steps=100_000` or `lr=[1e-3, 3e-4]`."""
+    return _result(launch.start({"env": env, **settings}, None if run_dir is None else Path(run_dir), quiet))
+
+
+def resume(run_dir: str | Path, *, quiet: bool = False, **settings: Any) -> RunResult:
+    """Continue a run, or extend it with a larger `total_steps`. This imports its environment's code."""
+    return _result(launch.resume(Path(run_dir), settings, quiet))
+
+
+def evaluate(path: str | Path, **options: Any) -> dict[str, Any]:
+    """Score a run folder or checkpoint. Takes `evaluate.py`'s flags as keywords and returns its JSON object."""
+    _, checkpoint = folders.load_newest(Path(path), notify)
+    return evaluation.summarize(evaluation.score(checkpoint, EvaluationOptions(**options)))
+
+
+def load_policy(path: str | Path, member: int = 0, seed: int = 0) -> Policy:
+    """One member of a run folder or checkpoint, on the CPU. No environment is built and no code is run."""
+    return Policy(folders.load_newest(Path(path), notify)[1], member, seed)
+
+
+def _result(outcome: Outcome) -> RunResult:
+    if outcome.signal:
+        # The run is saved. Now let the signal do what the caller expects of it.
+        signal.raise_signal(outcome.signal)
+    return outcome.result

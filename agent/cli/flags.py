@@ -1,0 +1,76 @@
+"""Flags made from the fields of a settings dataclass, and commands written out for a shell."""
+
+import argparse
+import dataclasses
+import os
+import shlex
+import sys
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from agent.fields import flag, required_type
+
+
+def add_flags(group: Any, settings: type, more_help: Mapping[str, str] | None = None) -> None:
+    """Only flags that the user gives reach the namespace, so that they can beat a preset."""
+    for field in dataclasses.fields(settings):
+        kind = required_type(field.type)
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        options: dict[str, Any] = {}
+        if kind is bool:
+            options["action"] = argparse.BooleanOptionalAction
+        elif origin is Literal:
+            options["choices"] = arguments
+        elif origin is tuple:
+            options = (
+                {"nargs": "+", "action": "extend"} if arguments[-1] is ... else {"nargs": len(arguments)}
+            )
+            kind = arguments[0]
+        if kind in (int, float):
+            options |= {"type": number, "metavar": "N" if kind is int else "X"}
+        text = " ".join([field.metadata["help"], (more_help or {}).get(field.name, "")]).strip()
+        if shown := field.metadata.get("shown") or _shown(field.default):
+            text += f" (default: {shown})"
+        group.add_argument(
+            flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
+        )
+
+
+def number(text: str) -> int | float:
+    """Counts too may be written 1e6 or 1_000_000. The settings check that they are whole."""
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def _shown(default: Any) -> str:
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    if default in (None, (), dataclasses.MISSING):
+        return "none"
+    return " ".join(map(str, default)) if isinstance(default, tuple) else str(default)
+
+
+def command(name: str, *arguments: object) -> str:
+    """A command that works when pasted into the shell that started this one."""
+    script = Path(sys.argv[0])
+    if name != "tensorboard" and script.suffix == ".py" and script.with_name(f"{name}.py").is_file():
+        words = [_program("python", Path(sys.executable)), str(script.with_name(f"{name}.py"))]
+    else:
+        program = name if name == "tensorboard" else f"ld-{name}"
+        words = [_program(program, Path(sys.executable).with_name(program))]
+    return shlex.join([*words, *map(_argument, arguments)])
+
+
+def _program(name: str, path: Path) -> str:
+    """Its bare name if the shell finds it by that, as in an activated virtual environment."""
+    if not path.exists() or (path.name == name and str(path.parent) in os.get_exec_path()):
+        return name
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _argument(value: object) -> str:
+    return f"./{value}" if isinstance(value, Path) and str(value).startswith("-") else str(value)

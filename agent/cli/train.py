@@ -1,0 +1,73 @@
+"""The `train.py` command."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent.cli.common import Parser, short_errors
+from agent.cli.flags import add_flags, command
+from agent.config import Config, Runtime
+from envs.errors import UsageError
+from envs.registry import parse_kwargs
+from envs.suites import known_names
+from envs.wrappers import WRAP_HELP
+
+if TYPE_CHECKING:
+    from agent.run import Outcome
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        "Train recurrent PPO with the λ-discrepancy. Built-in tasks have defaults of their own for some "
+        "settings; a run's config.json shows what it used.",
+        usage="%(prog)s --env ENV [flags]  |  --resume DIR [flags]  |  --list-envs",
+    )
+    parser.add_argument("--list-envs", action="store_true", help="list the environments' names and exit")
+    parser.add_argument("--run-dir", type=Path, metavar="DIR", help="a new folder (default: one under runs/)")
+    parser.add_argument(
+        "--resume", type=Path, metavar="DIR", help="continue this run, trusting its environment"
+    )
+    add_flags(parser.add_argument_group("what is learnt"), Config, {"wrap": WRAP_HELP})
+    add_flags(parser.add_argument_group("how it runs"), Runtime)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with short_errors():
+        settings = vars(build_parser().parse(argv))
+        folder, resumed = settings.pop("run_dir"), settings.pop("resume")
+        if settings.pop("list_envs"):
+            print("\n".join(known_names()), flush=True)
+            return
+        if "env_kwargs" in settings:
+            settings["env_kwargs"] = parse_kwargs(settings["env_kwargs"])
+        if resumed and folder and folder.resolve() != resumed.resolve():
+            raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
+
+        from agent import launch  # late, so that --help does not wait for torch
+
+        outcome = launch.resume(resumed, settings) if resumed else launch.start(settings, folder)
+        print(_report(outcome), flush=True)
+        if outcome.signal and not outcome.result.finished:
+            raise SystemExit(128 + outcome.signal)
+
+
+def _report(outcome: "Outcome") -> str:
+    result = outcome.result
+    lines = [f"{'Finished' if result.finished else 'Stopped and saved'} at step {result.steps:,}."]
+    scored = [value for value in result.returns.values() if not math.isnan(value)]
+    if scored:
+        lines.append(f"Recent mean return in training: {statistics.fmean(scored):.4g}")
+    if len(result.returns) > 1:
+        width = max(map(len, result.returns))
+        for name, value in result.returns.items():
+            shown = "no episode has ended" if math.isnan(value) else f"{value:.4g}"
+            lines.append(f"  {name:{width}}  {shown}{'  (diverged, frozen)' * (name in result.diverged)}")
+    trust = ["--trust-env"] if outcome.imports else []
+    lines.append(f"Curves:    {command('tensorboard', '--logdir', result.folder)}")
+    lines.append(f"Evaluate:  {command('evaluate', result.folder, *trust)}")
+    if not result.finished:
+        lines.append(f"Resume:    {command('train', '--resume', result.folder)}")
+    return "\n".join(lines)

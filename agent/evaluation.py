@@ -1,0 +1,104 @@
+"""Scoring a checkpoint on fresh episodes, with its weights and statistics frozen."""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agent.checkpoint import Checkpoint
+from agent.config import EvaluationOptions
+from agent.intervals import mean_interval
+from agent.kernels import select_kernels
+from agent.network import Network
+from agent.progress import notify
+from agent.resources import choose_device
+from agent.streams import Purpose, derive_seeds, generator
+from envs.batch import Batch
+from envs.batching import make_batch, probe
+
+# Episodes that a member plays side by side. Gymnasium environments can be costly to build.
+_COMPILED_ENVS, _GYMNASIUM_ENVS = 500, 25
+_MEANS = ("mean_return", "mean_discounted_return", "mean_length")
+
+
+def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
+    """One record per member."""
+    checkpoint.require_trust(options.trust_env)
+    config, device = checkpoint.config, choose_device(options.device)
+    found = probe(checkpoint.recipe)
+    checkpoint.require_same_spaces(found)
+    members = config.members()
+    rounds = -(-options.episodes // (_COMPILED_ENVS if found.compiled else _GYMNASIUM_ENVS))
+    width = -(-options.episodes // rounds)
+    kernels = select_kernels(device)
+    for message in kernels.fallbacks:
+        notify(message)
+    network = checkpoint.build_network(device, kernels)
+    streams = [generator(member.seed, Purpose.EVALUATION_ACTIONS, options.seed) for member in members]
+    results = []
+    with closing(make_batch(checkpoint.recipe, found, len(members), width, device)) as batch:
+        for index in range(rounds):
+            context = (Purpose.EVALUATION_ENVIRONMENTS, width, options.seed, index)
+            seeds = [derive_seeds(member.seed, *context) for member in members]
+            results.append(_play(network, batch, seeds, streams, config.gamma or 0.0, options))
+    episodes = torch.cat(results, 2)[..., : options.episodes].cpu().numpy()
+    return [
+        {
+            "name": config.member_name(member),
+            **asdict(member),
+            "steps": steps,
+            "episodes": options.episodes,
+            **dict(zip(_MEANS, own[:3].mean(1).tolist(), strict=True)),
+            "return_interval": mean_interval(own[0]),
+            "capped_episodes": int(own[3].sum()),
+        }
+        for member, steps, own in zip(members, checkpoint.steps, episodes, strict=True)
+    ]
+
+
+def summarize(members: list[dict[str, Any]]) -> dict[str, Any]:
+    """Members count equally. With several, the interval is over members, as seeds are what varies."""
+    interval = mean_interval(np.array([member["mean_return"] for member in members]))
+    return {
+        **{name: float(np.mean([member[name] for member in members])) for name in _MEANS},
+        "return_interval": interval if len(members) > 1 else members[0]["return_interval"],
+        "capped_episodes": sum(member["capped_episodes"] for member in members),
+        "members": members,
+    }
+
+
+@torch.no_grad()
+def _play(
+    network: Network,
+    batch: Batch,
+    seeds: list[list[int]],
+    streams: list[torch.Generator],
+    gamma: float,
+    options: EvaluationOptions,
+) -> Tensor:
+    """Return, discounted return, length and whether it was capped, `[M, 4, N]`, of each first episode.
+
+    Later episodes do not count: taking whichever end first would favour short ones.
+    """
+    step, width = batch.reset(seeds), len(seeds[0])
+    carry = blank = network.first_carry(width)
+    running = torch.ones_like(step.reward, dtype=torch.float64)
+    returns, discounted, lengths = (torch.zeros_like(running) for _ in range(3))
+    noise = running.new_zeros(*running.shape, network.distribution.size, dtype=torch.float32)
+    for time in range(options.max_steps):
+        if not options.greedy:
+            noise.copy_(torch.stack([network.distribution.noise((width,), stream) for stream in streams]))
+        decision = network.act(step.observation, step.mask, carry, noise)
+        step = batch.step(decision.actions)
+        ended = step.terminated | step.truncated
+        carry = network.next_carry(decision, ended) if options.memory else blank
+        returns += running * step.reward
+        discounted += running * step.reward * gamma**time
+        lengths += running
+        running *= ~ended
+        if not running.any():
+            break
+    return torch.stack([returns, discounted, lengths, running], 1)

@@ -1,0 +1,44 @@
+"""Running statistics of observations and returns, kept per member."""
+
+import torch
+from torch import Tensor, nn
+
+CLIP = 10.0
+_EPSILON = 1e-8
+
+
+class Moments(nn.Module):
+    """The mean and variance of everything seen so far, in float64 so that long runs keep counting."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, members: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.full((members, 1, 1), 1e-4, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(members, 1, size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(members, 1, size, dtype=torch.float64))
+
+    def update(self, samples: Tensor) -> None:
+        """Take in `[M, B, size]` samples."""
+        self.count += samples.shape[1]
+        before = samples - self.mean
+        self.mean += before.sum(1, keepdim=True) / self.count
+        # Welford's update, which holds for a batch too.
+        spread = (before * (samples - self.mean)).sum(1, keepdim=True)
+        self.variance += (spread - samples.shape[1] * self.variance) / self.count
+
+    def standardize(self, samples: Tensor) -> Tensor:
+        return ((samples - self.mean) / (self.variance + _EPSILON).sqrt()).clamp_(-CLIP, CLIP).float()
+
+
+class RewardScale(Moments):
+    """The unit of rewards and values: the deviation of the discounted return, or 1 while none is recorded."""
+
+    def __init__(self, members: int) -> None:
+        super().__init__(members, 1)
+
+    def unit(self) -> Tensor:
+        """`[M, 1, 1]`. The floor keeps a constant return from being blown up without limit."""
+        return (self.variance.maximum(0.01 * self.mean.square()) + _EPSILON).sqrt().float()

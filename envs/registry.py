@@ -1,0 +1,130 @@
+"""From what the user typed after `--env` to an environment."""
+
+import functools
+import importlib
+import json
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+
+from envs.errors import EnvError, UsageError
+from envs.pomdp import is_pomdp_path, parse_pomdp, read_text
+from envs.suites import make_registered
+from envs.tasks import Task, is_task, make_task, tabular_task, task_env
+from envs.user_code import import_file, import_root, user_imports
+from envs.wrappers import apply_wraps
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """Plain data from which an environment is rebuilt: in a worker, or from a checkpoint."""
+
+    name: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wraps: tuple[str, ...] = ()
+    model: str | None = None  # the text of a .POMDP file, which may have moved since
+    folder: str | None = None  # where a `module:Id` was named, and so where the module may lie
+
+    @property
+    def imports(self) -> str | None:
+        """The user's file or module that building this environment runs, if any."""
+        if self.model is not None:
+            return None
+        if self.name.startswith("GymV"):  # these compatibility ids import what their arguments name
+            return f"{self.name} with {self.kwargs}"
+        return self.name.rpartition(":")[0] if ":" in self.name else None
+
+
+def parse_kwargs(text: str | None) -> dict[str, Any]:
+    try:
+        kwargs = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        kwargs = None
+    if not isinstance(kwargs, dict):
+        raise UsageError(f"""--env-kwargs must be a JSON object such as '{{"size": 5}}', not {text!r}.""")
+    return kwargs
+
+
+def recipe_for(name: str, kwargs: dict[str, Any] | None = None, wraps: tuple[str, ...] = ()) -> EnvRecipe:
+    kwargs, wraps = dict(kwargs or {}), tuple(wraps)
+    if is_pomdp_path(name):
+        return EnvRecipe(name, kwargs, wraps, model=read_text(name))
+    if name.endswith(".py"):
+        raise UsageError(f"name the class or function too: {name}:MyEnv")
+    source, _, attribute = name.rpartition(":")
+    if source.endswith(".py"):
+        return EnvRecipe(f"{Path(source).expanduser().resolve()}:{attribute}", kwargs, wraps)
+    return EnvRecipe(name, kwargs, wraps, folder=str(Path.cwd()) if source else None)
+
+
+def find_task(recipe: EnvRecipe) -> Task | None:
+    """The built-in task behind a recipe, if there is one."""
+    if recipe.model is None and not is_task(recipe.name):
+        return None
+    return _build_task(recipe.name, recipe.model, json.dumps(recipe.kwargs))
+
+
+@functools.lru_cache(maxsize=4)
+def _build_task(name: str, model: str | None, kwargs: str) -> Task:
+    if model is None:
+        return make_task(name, **json.loads(kwargs))
+    return tabular_task(parse_pomdp(model, name), **json.loads(kwargs))
+
+
+def make_env(recipe: EnvRecipe, render_mode: str | None = None) -> gym.Env[Any, Any]:
+    task = find_task(recipe)
+    env = task_env(task, render_mode) if task else _construct(recipe, render_mode)
+    return apply_wraps(env, recipe.wraps)
+
+
+def _construct(recipe: EnvRecipe, render_mode: str | None) -> gym.Env[Any, Any]:
+    kwargs = {**recipe.kwargs, "render_mode": render_mode} if render_mode else recipe.kwargs
+    try:
+        env = _from_user_code(recipe, kwargs) if ":" in recipe.name else make_registered(recipe.name, kwargs)
+    except UsageError:
+        raise
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise UsageError(f"{recipe.name} needs something that is not installed: {error}") from None
+    except Exception as error:
+        if (isinstance(error, TypeError) and "__init__() " in str(error)) or "keyword argument" in str(error):
+            cause = str(error).partition(" was raised from")[0]
+            raise UsageError(f"cannot build {recipe.name}: {cause}. Check --env-kwargs.") from None
+        raise EnvError(
+            f"building {recipe.name} raised an exception:\n{traceback.format_exc().rstrip()}"
+        ) from None
+    if not isinstance(env, gym.Env):
+        raise UsageError(f"{recipe.name} gave a {type(env).__name__}; it must give a gymnasium.Env.")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), gym.Space):
+            raise UsageError(f"{recipe.name} must set {space} to a Gymnasium space.")
+    return env
+
+
+def _from_user_code(recipe: EnvRecipe, kwargs: dict[str, Any]) -> Any:
+    source, _, attribute = recipe.name.rpartition(":")
+    if source.endswith(".py"):
+        file = Path(source)
+        if not file.is_file():
+            raise UsageError(f"there is no file {file}.")
+        with user_imports(import_root(file)):
+            return _call(import_file(file), source, attribute, kwargs)
+    if not all(part.isidentifier() for part in source.split(".")):
+        raise UsageError(f"{source!r} is neither a module's name nor a .py file.")
+    with user_imports(Path(recipe.folder or Path.cwd())):
+        return _call(importlib.import_module(source), source, attribute, kwargs)
+
+
+def _call(module: ModuleType, source: str, attribute: str, kwargs: dict[str, Any]) -> Any:
+    if attribute in gym.registry:
+        return make_registered(attribute, kwargs)
+    if callable(getattr(module, attribute, None)):
+        return getattr(module, attribute)(**kwargs)
+    classes = [
+        name for name, value in vars(module).items() if isinstance(value, type) and issubclass(value, gym.Env)
+    ]
+    hint = f" Its environments are {', '.join(classes)}." if classes else ""
+    raise UsageError(f"{source} neither defines nor registers {attribute!r}.{hint}")

@@ -1,0 +1,58 @@
+"""Gymnasium spaces as plain data, so that a checkpoint describes its inputs without any environment."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from envs.actions import ActionDecoder
+from envs.observations import ObservationEncoder
+
+
+def to_record(space: spaces.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"kind": "dict", "parts": [[_key(key), to_record(part)] for key, part in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"kind": "tuple", "parts": [to_record(part) for part in space.spaces]}
+    if isinstance(space, spaces.Discrete):
+        return {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": "multi_binary", "shape": [int(side) for side in space.shape]}
+    if isinstance(space, spaces.MultiDiscrete):
+        counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"kind": "multi_discrete", "dtype": str(space.dtype), **counts}
+    if isinstance(space, spaces.Box):
+        bounds = {"low": _compact(space.low), "high": _compact(space.high)}
+        return {"kind": "box", "dtype": str(space.dtype), "shape": list(space.shape), **bounds}
+    return {"kind": "text"}  # the only other leaf that an encoder accepts, and it drops it
+
+
+def from_record(record: dict[str, Any]) -> spaces.Space[Any]:
+    match record["kind"]:
+        case "dict":
+            return spaces.Dict([(key, from_record(part)) for key, part in record["parts"]])
+        case "tuple":
+            return spaces.Tuple([from_record(part) for part in record["parts"]])
+        case "discrete":
+            return spaces.Discrete(record["n"], start=record["start"])
+        case "multi_binary":
+            return spaces.MultiBinary(record["shape"])
+        case "multi_discrete":
+            return spaces.MultiDiscrete(record["nvec"], record["dtype"], start=record["start"])
+        case "box":
+            low, high = (np.full(record["shape"], record[side], record["dtype"]) for side in ("low", "high"))
+            return spaces.Box(low, high, dtype=record["dtype"])
+    return spaces.Text(1)
+
+
+def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> tuple[str, ...]:
+    """One phrase per field. Spaces with the same phrases mean the same to a network."""
+    return (*ObservationEncoder(observation_space).description, ActionDecoder(action_space).description)
+
+
+def _key(key: Any) -> str | int:
+    return int(key) if isinstance(key, int | np.integer) else str(key)
+
+
+def _compact(bound: np.ndarray) -> Any:
+    return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()

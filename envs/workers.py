@@ -1,0 +1,112 @@
+"""Groups of environments in worker processes, which never outlive the run or leave it hanging."""
+
+import multiprocessing
+import random
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from envs.errors import EnvError, UsageError
+from envs.group import Arrays, Group
+from envs.registry import EnvRecipe
+
+_CLOSE_SECONDS = 2.0
+
+
+def seed_globals(seed: int) -> None:
+    """For environments that ignore their own generator. Forked workers would all draw the same numbers."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def _serve(
+    pipe: Connection, inherited: list[Connection], recipe: EnvRecipe, labels: Sequence[str], masked: bool
+) -> None:
+    # Signals often go to the whole process group, and the run still needs its workers to finish the update.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # With these closed, the death of the run reads here as the end of the pipe.
+    for other in inherited:
+        other.close()
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)  # its thread pool does not survive a fork
+    group = None
+    with suppress(EOFError, OSError):
+        while True:
+            command, argument = pipe.recv()
+            try:
+                if command == "reset":
+                    seed_globals(argument[0])
+                    group = group or Group(recipe, labels, masked)
+                pipe.send(getattr(group, command)(argument))
+            except (EnvError, UsageError) as error:
+                pipe.send(error)
+    if group:
+        group.close()
+
+
+class Workers:
+    """The interface of `Group`, with its environments dealt out to processes."""
+
+    def __init__(self, recipe: EnvRecipe, labels: Sequence[str], masked: bool, count: int) -> None:
+        # Forking keeps the ids that the caller has registered, and needs no `__main__` guard in scripts.
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        shares = np.array_split(np.arange(len(labels)), min(count, len(labels)))
+        self.shares = [slice(share[0], share[-1] + 1) for share in shares]
+        self.labels = labels
+        self.pipes: list[Connection] = []
+        self.processes: list[multiprocessing.Process] = []
+        for share in self.shares:
+            ours, theirs = context.Pipe()
+            self.pipes.append(ours)
+            arguments = (theirs, self.pipes, recipe, labels[share], masked)
+            self.processes.append(context.Process(target=_serve, args=arguments, daemon=True))
+            self.processes[-1].start()
+            theirs.close()
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        return self._call("reset", seeds)
+
+    def step(self, actions: np.ndarray) -> Arrays:
+        return self._call("step", actions)
+
+    def close(self) -> None:
+        for pipe in self.pipes:
+            pipe.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for process in self.processes:
+            process.join(max(0.0, deadline - time.monotonic()))
+            process.kill()
+            process.join()
+
+    def _call(self, command: str, arguments: Any) -> Arrays:
+        for pipe, share in zip(self.pipes, self.shares, strict=True):
+            with suppress(OSError):  # a dead worker is reported when its answer is due
+                pipe.send((command, arguments[share]))
+        answers = [self._answer(worker) for worker in range(len(self.pipes))]
+        return Arrays(*(np.concatenate(parts) for parts in zip(*answers, strict=True)))
+
+    def _answer(self, worker: int) -> Arrays:
+        pipe, process = self.pipes[worker], self.processes[worker]
+        try:
+            # A child of the worker may hold the pipe open after the worker's death.
+            while not pipe.poll(1.0):
+                if not process.is_alive():
+                    raise EOFError
+            answer: Arrays | Exception = pipe.recv()
+        except (EOFError, OSError):
+            process.join(1.0)
+            labels = self.labels[self.shares[worker]]
+            held = labels[0] if len(labels) == 1 else f"{labels[0]} and the next {len(labels) - 1}"
+            raise EnvError(
+                f"worker {worker} died with exit code {process.exitcode}. It ran {held}."
+            ) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
