@@ -20,12 +20,12 @@ _THREADS = 32
 
 @rule
 def _own_slot() -> tuple[int, int]:
-    return cuda.grid(1), cuda.gridsize(1)
+    return cuda.grid(1), cuda.gridsize(1)  # type: ignore[call-arg]
 
 
 @functools.cache
 def _offer_to_cuda(function: Callable[..., Any]) -> None:
-    from numba.cuda.extending import register_jitable
+    from numba.cuda.extending import register_jitable  # type: ignore[attr-defined]
 
     register_jitable(function)
 

@@ -127,7 +127,7 @@ def compile_cached(jit: Callable[..., Any], kernel: Kernel, **options: Any) -> A
 
 
 # Reference counts and division checks would cost more than the rules themselves.
-_CPU_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_CPU_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
 
 
 @functools.cache
