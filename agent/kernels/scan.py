@@ -52,7 +52,7 @@ class GruScan:
         starts: Tensor,
         saved: int,
     ) -> Tensor:
-        states = inputs.new_empty(sizes)
+        states = inputs.new_empty(*sizes)
         self.forward(
             *sizes,
             inputs.data_ptr(),

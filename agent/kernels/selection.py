@@ -77,7 +77,7 @@ def _checked(name: str, device: torch.device) -> Callable[..., Any]:
             gap = torch.stack([(got.cpu() - wanted).abs().max() for got, wanted in pairs]).max().item()
     except ImportError as error:
         package = PACKAGES[device.type].format(major=(torch.version.cuda or "13").split(".")[0])
-        raise _UnusableError(f"{_brief(error)}. Run: pip install --upgrade {package}") from error
+        raise _UnusableError(f"{_brief(error)}. Run: pip install {package}") from error
     except Exception as error:  # compilers and drivers raise many kinds
         raise _UnusableError(
             f"it failed to compile or run ({_brief(error)}). "

@@ -1,0 +1,44 @@
+"""Launches gru_resident.cu, or gru_wide.cu where the weights do not fit a block's registers."""
+
+import math
+from functools import partial
+
+import torch
+
+from agent.kernels.cuda.program import Program
+from agent.kernels.scan import GruScan
+
+CAPACITIES = (32, 64, 128)
+FILES = ("gru_cell.cuh", "gru_resident.cu", "gru_wide.cu")
+KERNELS = (
+    *(
+        f"resident_{direction}<{capacity}>"
+        for direction in ("forward", "backward")
+        for capacity in CAPACITIES
+    ),
+    "wide_forward",
+    "wide_backward",
+)
+# Enough resident blocks to fill a large GPU. Beyond it, a block reuses its weights on more sequences.
+RESIDENT_BLOCKS = 1024
+LANES, WARPS, ROWS = 32, 16, 4  # as in gru_wide.cu
+
+
+def _launch(
+    program: Program, direction: str, members: int, steps: int, environments: int, hidden: int, *tensors: int
+) -> None:
+    arguments = (steps, environments, hidden, *tensors)
+    if hidden <= CAPACITIES[-1]:
+        capacity = min(size for size in CAPACITIES if size >= hidden)
+        parts = min(environments, math.ceil(RESIDENT_BLOCKS / members))
+        program.launch(f"resident_{direction}<{capacity}>", members * parts, 3 * capacity, parts, *arguments)
+        return
+    units, order = (LANES, range(steps)) if direction == "forward" else (WARPS, range(steps - 1, -2, -1))
+    blocks = members * math.ceil(environments / ROWS) * math.ceil(hidden / units)
+    for step in order:
+        program.launch(f"wide_{direction}", blocks, LANES * WARPS, step, *arguments)
+
+
+def build(device: torch.device) -> GruScan:
+    program = Program(FILES, KERNELS, device)
+    return GruScan(device, partial(_launch, program, "forward"), partial(_launch, program, "backward"))

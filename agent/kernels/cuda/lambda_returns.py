@@ -1,0 +1,22 @@
+"""Launches lambda_returns.cu."""
+
+import math
+
+import torch
+
+from agent.kernels.cuda.program import Program
+from agent.kernels.returns import LambdaReturns
+
+FILES, KERNELS = ("lambda_returns.cu",), ("lambda_returns",)
+# Small blocks spread the few threads there are over many multiprocessors.
+THREADS = 64
+
+
+def build(device: torch.device) -> LambdaReturns:
+    program = Program(FILES, KERNELS, device)
+
+    def launch(members: int, steps: int, environments: int, heads: int, *addresses: int) -> None:
+        blocks = math.ceil(members * environments * (heads + 1) / THREADS)
+        program.launch("lambda_returns", blocks, THREADS, members, steps, environments, heads, *addresses)
+
+    return LambdaReturns(device, launch)
