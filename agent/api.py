@@ -16,7 +16,7 @@ __all__ = ["Policy", "RunResult", "evaluate", "load_policy", "resume", "train"]
 def train(
     env: str | Path, *, run_dir: str | Path | None = None, quiet: bool = False, **settings: Any
 ) -> RunResult:
-    """Train as `train.py` does. Each flag is a keyword, such as `total_steps=100_000` or `lr=[1e-3, 3e-4]`."""
+    """Train as `train.py` does. Each flag is a keyword, such as `seeds=5` or `lr=[1e-3, 3e-4]`."""
     return _result(launch.start({"env": env, **settings}, None if run_dir is None else Path(run_dir), quiet))
 
 
@@ -26,7 +26,7 @@ def resume(run_dir: str | Path, *, quiet: bool = False, **settings: Any) -> RunR
 
 
 def evaluate(path: str | Path, **options: Any) -> dict[str, Any]:
-    """Score a run folder or checkpoint. Takes `evaluate.py`'s flags as keywords and returns its JSON object."""
+    """Score a run folder or checkpoint. Takes `evaluate.py`'s flags, and returns its JSON object."""
     _, checkpoint = folders.load_newest(Path(path), notify)
     return evaluation.summarize(evaluation.score(checkpoint, EvaluationOptions(**options)))
 

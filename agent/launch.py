@@ -134,6 +134,6 @@ def _notes(config: Config, runtime: Runtime, found: Probe) -> Iterator[str]:
     for name in found.dropped:
         yield f"note: {name} is text, and the agent does not see it."
     if config.minibatches > config.num_envs:
-        yield f"note: a minibatch holds whole environments, so there are {config.num_envs}, not {config.minibatches}."
+        yield f"note: a minibatch holds whole environments, so --minibatches is lowered to {config.num_envs}."
     if found.compiled and runtime.workers:
         yield "note: this task is compiled and steps in the run's own process, so --workers has no effect."

@@ -40,7 +40,7 @@ def discrepancy(values: Tensor) -> Tensor:
 
 
 def value_errors(values: Tensor, samples: Samples, clip: float | None) -> Tensor:
-    """Each head's mean squared error `[M, K]`; with `clip`, no less than that of a value clipped to the old."""
+    """Each head's mean squared error `[M, K]`; with `clip`, at least that of a value clipped to the old."""
     errors = (values - samples.targets).square()
     if clip is not None:
         clipped = values.clamp(samples.values - clip, samples.values + clip)

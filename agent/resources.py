@@ -65,6 +65,6 @@ def require_memory(config: Config, layout: Layout, compiled: bool, device: torch
     if sum(needs.values()) > available:
         flags = max(needs, key=needs.__getitem__)
         raise UsageError(
-            f"this run needs about {sum(needs.values()) / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are free "
-            f"on {device}. Lower {'--seeds, ' if config.population > 1 else ''}{flags}."
+            f"this run needs about {sum(needs.values()) / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are "
+            f"free on {device}. Lower {'--seeds, ' if config.population > 1 else ''}{flags}."
         )

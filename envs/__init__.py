@@ -1,4 +1,4 @@
-"""Partially observable tasks, and wrappers that hide state in any other. Importing this registers their ids."""
+"""Partially observable tasks, and wrappers that hide state. Importing this registers their ids."""
 
 from envs.tasks import register_tasks
 from envs.wrappers import register_masked_ids

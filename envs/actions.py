@@ -35,7 +35,7 @@ class ActionDecoder:
         else:
             raise UsageError(
                 f"the action space is a {type(space).__name__}. "
-                "Use Discrete, MultiDiscrete, MultiBinary or Box, through a gymnasium.ActionWrapper if need be."
+                "Use Discrete, MultiDiscrete, MultiBinary or Box, with an ActionWrapper if need be."
             )
         self.offsets = np.cumsum(self.choices, dtype=np.int64) - np.array(self.choices, dtype=np.int64)
         kind = f"numbers {space.shape}"
