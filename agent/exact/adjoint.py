@@ -114,7 +114,7 @@ def _posterior(tables: Tables, occupancy: Array) -> tuple[Array, Array, Array]:
                 weights[entry, m] = slopes[entry, m] * occupancy[s, m]
     count = 0
     for share in live.flat:
-        count += share > MIN_SHARE * all_live
+        count += 1 if share > MIN_SHARE * all_live else 0
     for o in range(observations):
         for m in range(size):
             live[o, m] = 1 / count if live[o, m] > MIN_SHARE * all_live else 0.0

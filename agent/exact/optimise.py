@@ -19,6 +19,8 @@ MAX_PRODUCT_STATES = 1_024
 MAX_BATCH_ENTRIES = 20_000_000
 CANDIDATE_POLICIES = 100
 LEARNING_RATE = 0.01
+# Candidates are scored in groups whose tables have about this many entries.
+_CANDIDATE_ENTRIES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class LearnedMemory:
     value: Tensor
     """[N]: the exact start value of that policy with that memory."""
     discrepancy_before: Tensor
-    """[N]: Λ² of the probing policy without memory."""
+    """[N]: Λ² of the probing policy with the first, random memory."""
     discrepancy_after: Tensor
     """[N]: Λ² of the same policy with the learned memory."""
 
@@ -52,7 +54,8 @@ def learn_memory(
     _check(problem, bits, seeds, steps)
     size = 2**bits
     draws = [_draw(problem, size, seed) for seed in seeds]
-    probe, before, memory_logits, first_policy = (torch.stack(each) for each in zip(*draws, strict=True))
+    probe, memory_logits, first_policy = (torch.stack(each) for each in zip(*draws, strict=True))
+    first_memory = memory_logits.softmax(-1)
     gradients = CompiledGradients(problem) if compiled else ReferenceGradients(problem)
 
     def descend(logits: Tensor, gradient: Callable[[Tensor], Tensor], steps: int, label: str) -> Tensor:
@@ -70,39 +73,35 @@ def learn_memory(
     )
     policy = descend(first_policy.log(), lambda table: -gradients.of_value(memory, table), steps, "policy")
 
-    values, after = [], []
+    # One seed at a time, because a product's transition table can be large.
+    values, before, after = [], [], []
     for row in range(len(seeds)):
         product = with_memory(problem, memory[row])
         values.append(Values(product, policy[row]).start_value)
+        before.append(Values(with_memory(problem, first_memory[row]), probe[row]).discrepancy_sq())
         after.append(Values(product, probe[row]).discrepancy_sq())
-    return LearnedMemory(memory, policy, torch.stack(values), before, torch.stack(after))
+    return LearnedMemory(memory, policy, torch.stack(values), torch.stack(before), torch.stack(after))
 
 
-def _draw(problem: Problem, size: int, seed: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """One seed's probing policy and its Λ², the memory's first logits, and the policy to improve."""
+def _draw(problem: Problem, size: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """One seed's probing policy, the memory's first logits, and the policy to improve."""
     rng = np.random.default_rng(seed)
     observations, actions = problem.policy_shape
     candidates = random_policies(problem, CANDIDATE_POLICIES, rng)
-    at_once = max(
-        1, MAX_BATCH_ENTRIES // (len(problem.start) * (len(problem.start) + observations * actions)) // 8
-    )
+    states = len(problem.start)
+    at_once = max(1, _CANDIDATE_ENTRIES // (states * (states + observations * actions)))
     discrepancies = torch.cat([Values(problem, each).discrepancy_sq() for each in candidates.split(at_once)])
     first_policy = random_policies(problem, 1, rng)[0]
     logits = torch.from_numpy(rng.normal(0, 0.5, (actions, observations, size, size)))
     probe = candidates[discrepancies.argmax()]
-    return (
-        probe.repeat_interleave(size, 0),
-        discrepancies.max(),
-        logits,
-        first_policy.repeat_interleave(size, 0),
-    )
+    return probe.repeat_interleave(size, 0), logits, first_policy.repeat_interleave(size, 0)
 
 
 def _check(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> None:
     if not 0 <= bits <= MAX_BITS:
         raise UsageError(f"the memory must have 0 to {MAX_BITS} bits, not {bits}.")
-    if not seeds or seeds[0] < 0 or steps < 1:
-        raise UsageError("memory optimisation needs at least one step and one seed, and no negative seed.")
+    if not seeds or steps < 1:
+        raise UsageError("memory optimisation needs at least one step and one seed.")
     if problem.discount == 1:
         raise UsageError("with discount 1 memory optimisation is singular. Give --gamma below 1.")
     observations, actions = problem.policy_shape
@@ -117,3 +116,5 @@ def _check(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> Non
             f"the memory tables of {len(seeds):,} seeds pass the limit of {MAX_BATCH_ENTRIES:,} entries. "
             "Use fewer seeds or bits."
         )
+    if min(seeds) < 0:
+        raise UsageError(f"a seed must not be negative, but one is {min(seeds)}.")

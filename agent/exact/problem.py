@@ -39,10 +39,10 @@ class Problem:
         """Where observations depend on the action, this adds a first step and one observation, the last."""
         if model.observation_depends_on_action:
             return _with_previous_action(model)
-        check_size(*model.reward.shape, len(model.observation_names), "the model")
-        tables = model.start, model.transition, model.observation[0], model.reward, model.absorbing
-        start, transition, phi, reward, terminal = map(torch.from_numpy, tables)
-        return Problem(start, transition, phi, reward, terminal, model.discount)
+        actions, states, observations = model.observation.shape
+        check_size(states, actions, observations, "the model")
+        phi = model.observation[0]
+        return _from_arrays(model.discount, model.start, model.transition, phi, model.reward, model.absorbing)
 
 
 def observation_names(model: POMDP) -> tuple[str, ...]:
@@ -85,5 +85,9 @@ def _with_previous_action(model: POMDP) -> Problem:
     phi[-1, -1] = 1
     reward = np.vstack([model.reward[origin], np.zeros(actions)])
     start = phi[:, -1].copy()
-    tensors = (torch.from_numpy(table) for table in (start, transition, phi, reward, terminal))
-    return Problem(*tensors, discount=model.discount)  # type: ignore[misc]
+    return _from_arrays(model.discount, start, transition, phi, reward, terminal)
+
+
+def _from_arrays(discount: float, *tables: np.ndarray) -> Problem:
+    start, transition, phi, reward, terminal = map(torch.from_numpy, tables)
+    return Problem(start, transition, phi, reward, terminal, discount)

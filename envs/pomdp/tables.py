@@ -57,14 +57,14 @@ def fill(statements: Statements, shape: tuple[int, int, int]) -> tuple[Table, ND
 
 
 def _depends_on_observation(statements: Statements) -> bool:
-    return any(each.pattern[3] is not None or np.ndim(each.values) for each in statements)
+    return any(each.pattern[3] is not None or isinstance(each.values, np.ndarray) for each in statements)
 
 
 def reward_terms(statements: Statements, transition: Table, observation: Table) -> int:
     """How many terms `expected_reward` sums one start state at a time."""
     actions, _, observations = observation.shape
     states = list({each.pattern[1] for each in statements if each.pattern[1] is not None})
-    arrivals = int(transition.any(axis=0)[states].sum())
+    arrivals = int(np.count_nonzero(transition.max(axis=0)[states]))
     return actions * arrivals * (observations if _depends_on_observation(statements) else 1)
 
 
