@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+from agent.cli.analyze_env import run
+from envs.errors import UsageError
+
+CUE = """
+discount: 0.8
+values: reward
+states: blue red good bad end
+actions: go
+observations: sky rose junction over
+start include: blue red
+T: go : blue : good 1
+T: go : red : bad 1
+T: go : good : end 1
+T: go : bad : end 1
+T: go : end : end 1
+O: * : blue : sky 1
+O: * : red : rose 1
+O: * : good : junction 1
+O: * : bad : junction 1
+O: * : end : over 1
+R: go : good : * : * 1
+R: go : bad : * : * -1
+"""
+
+
+@pytest.fixture
+def output(capsys):
+    def analyze(env, *, env_kwargs=None, wraps=(), steps=3000, seed=0, as_json=False):
+        run(str(env), env_kwargs=env_kwargs, wraps=wraps, steps=steps, seed=seed, as_json=as_json)
+        text = capsys.readouterr().out
+        return json.loads(text, parse_constant=pytest.fail) if as_json else text
+
+    return analyze
+
+
+def test_a_file_gives_its_discount_and_its_names(output, tmp_path):
+    (file := tmp_path / "cue.POMDP").write_text(CUE)
+    result = output(file, as_json=True)
+    assert (result["verdict"], result["discount"]) == ("detected", 0.8)
+    assert result["p_value"] < 0.01
+    assert result["discrepancy_sq"] == pytest.approx(2 * 0.8**2 / 3, rel=0.02)
+    text = output(file)
+    assert "junction: what follows depends on whether and when" in text
+    assert "Verdict: hidden state detected." in text
+    assert "--agent ld" in text
+    assert output(file, env_kwargs='{"privileged": true}', as_json=True)["discrepancy_sq"] == 0
+
+
+def test_a_wrapper_turns_an_mdp_into_a_pomdp(output):
+    text = output("CliffWalking-v1", steps=5000)
+    assert "Verdict: no hidden state detected." in text
+    assert "does not prove an MDP" in text
+    assert output("CliffWalking-v1", wraps=["flicker:0.5"], as_json=True)["verdict"] == "detected"
+
+
+def test_the_seed_decides_the_run(output):
+    runs = [output("CliffWalkingSlippery-v1", steps=1000, seed=seed, as_json=True) for seed in (1, 1, 2)]
+    assert runs[0] == runs[1] != runs[2]
+
+
+def test_too_few_steps(output):
+    assert "Verdict: inconclusive.\n5 steps are too few. Try --steps" in output("FrozenLake-v1", steps=5)
+    result = output("FrozenLake-v1", steps=5, as_json=True)
+    assert (result["verdict"], result["p_value"], result["discrepancy_sq"]) == ("inconclusive", 1, 0)
+
+
+def test_an_environments_printing_stays_out_of_the_json(output, tmp_path):
+    (file := tmp_path / "chatty_corridor.py").write_text(
+        "from tests.agent.exact.small_envs import Corridor\n"
+        "def make():\n    print('hello')\n    return Corridor()\n"
+    )
+    assert output(f"{file}:make", as_json=True)["verdict"] == "detected"
+
+
+def test_continuous_observations_are_refused(output):
+    with pytest.raises(UsageError, match="does not apply"):
+        output("CartPoleNoVel-v1", steps=None)
