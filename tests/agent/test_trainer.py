@@ -1,0 +1,136 @@
+import gc
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from agent.rollout import Rollout
+from tests.support import collect, trainer_for
+from tests.toys import toy
+
+
+def trained(env, updates=3, **settings):
+    trainer = trainer_for(env, **settings)
+    for _ in range(updates):
+        trainer.update()
+    return trainer
+
+
+def weights(trainer, member):
+    return {name: tensor[member] for name, tensor in trainer.network.state_dict().items()}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("CartPole-v1", {}),
+        ("Pendulum-v1", {}),
+        ("battleship_10", {}),
+        ("tmaze_2", {"agent": "memoryless", "heads": 2}),
+    ],
+)
+def test_a_member_trains_as_it_does_alone(env, settings):
+    grid = {"lr": (1e-3, 3e-3), "ld_weight": (0.1, 0.6), "gae_lambda": (0.9, 0.3), "entropy_coef": (0.0, 0.1)}
+    together = trained(env, seed=4, seeds=2, **grid, **settings)
+    for index in (0, 11, 31):
+        alone = trained(env, **vars(together.members[index]), **settings)
+        assert_close(weights(together, index), weights(alone, 0), atol=1e-4, rtol=1e-4)
+    assert len(together.optimizer.weights.unique(dim=0)) == 32  # every setting has an effect
+
+
+def test_members_have_their_own_convolutions():
+    settings = {"env_kwargs": {"kind": "nested"}}
+    inputs = torch.rand(2, 3, 2, 76, generator=torch.Generator().manual_seed(0))
+    pair, alone = (
+        trainer_for(toy("Anything"), **seeds, **settings).network for seeds in ({"seeds": 2}, {"seed": 1})
+    )
+    assert_close(pair.encoder(inputs.flatten(1, 2))[1:], alone.encoder(inputs[1:].flatten(1, 2)))
+
+
+def test_one_seed_gives_one_result_and_neighbours_share_no_stream():
+    first, second = (trained("CartPole-v1") for _ in range(2))
+    assert torch.equal(first.optimizer.weights, second.optimizer.weights)
+    observations = trainer_for("CartPole-v1", seeds=2).collector.observation
+    assert len(observations.flatten(0, 1).unique(dim=0)) == 8
+
+
+def test_discrepancy_alone_sends_gradient_through_both_heads_into_the_gru():
+    def moved(value_coef):
+        trainer = trainer_for(toy("Cue"), ld_weight=1.0, entropy_coef=0.0, value_coef=value_coef)
+        rollout = collect(trainer)
+        samples = trainer.samples(rollout)
+        before = {name: tensor.clone() for name, tensor in weights(trainer, 0).items()}
+        # With no advantage and β = 1, only the discrepancy is left of the loss.
+        silent = samples._replace(advantages=torch.zeros_like(samples.advantages))
+        trainer.descend(rollout, silent, torch.arange(4)[None], trainer.lr)
+        return {name: tensor != before[name] for name, tensor in weights(trainer, 0).items()}
+
+    changes = moved(0.5)
+    assert changes["core.weight"].any() and changes["encoder.dense.weight"].any()
+    assert changes["heads.weight"][0].any(-1).tolist() == [True, True]
+    assert not any(change.any() for name, change in changes.items() if name.startswith("actor"))
+    assert not any(change.any() for change in moved(0.0).values())
+
+
+@pytest.mark.parametrize(("num_envs", "minibatches"), [(1, 4), (5, 4), (4, 1)])
+def test_every_sequence_is_used_once_per_epoch(num_envs, minibatches, monkeypatch):
+    trainer = trainer_for(toy("Counter"), num_envs=num_envs, minibatches=minibatches, epochs=3)
+    used, descend = [], trainer.descend
+
+    def spy(rollout, samples, envs, rates):
+        used.append(envs[0].tolist())
+        return descend(rollout, samples, envs, rates)
+
+    monkeypatch.setattr(trainer, "descend", spy)
+    trainer.update()
+    assert len(used) == 3 * min(num_envs, minibatches) and all(used)
+    epochs = torch.tensor([env for envs in used for env in envs]).view(3, num_envs)
+    assert epochs.sort().values.tolist() == [list(range(num_envs))] * 3
+
+
+@pytest.mark.parametrize("reward", [0.0, 1.0])
+def test_one_sample_leaves_the_weights_finite(reward):
+    trainer = trained(toy("Counter"), 10, env_kwargs={"reward": reward}, num_envs=1, rollout_steps=1)
+    assert trainer.optimizer.weights.isfinite().all()
+    assert not trainer.optimizer.frozen.any()
+
+
+@pytest.mark.parametrize("env", [toy("Strict"), "Pendulum-v1"])
+def test_a_diverged_member_is_frozen_and_harms_no_other(env):
+    pair, alone = trained(env, lr=(1e30, 1e-3)), trained(env, lr=1e-3)
+    assert pair.optimizer.frozen.tolist() == [True, False]
+    assert_close(weights(pair, 1), weights(alone, 0), atol=1e-4, rtol=1e-4)
+    stuck = pair.optimizer.weights[0].clone()
+    pair.update()
+    assert stuck.isfinite().all() and torch.equal(stuck, pair.optimizer.weights[0])
+
+
+def test_initialisation_follows_the_design():
+    state = weights(trainer_for("CartPole-v1", hidden_size=64), 0)
+
+    def gain(matrix):
+        singular = torch.linalg.svdvals(matrix)
+        assert_close(singular.min(), singular.max())
+        return pytest.approx(singular[0].item(), rel=1e-4)
+
+    assert gain(state["encoder.dense.weight"]) == 2**0.5
+    assert [gain(gate) for gate in state["core.weight"].chunk(3, 1)] == [1, 1, 1]
+    assert [gain(state[f"actor.{layer}.weight"]) for layer in (0, 1)] == [2, 0.01]
+    assert [gain(head) for head in state["heads.hidden.weight"].chunk(2, 1)] == [2, 2]
+    assert_close(state["heads.weight"].norm(dim=-1), torch.ones(1, 2))
+    assert state["core.project.weight"].std().item() == pytest.approx(1 / 8, rel=0.03)
+    assert not any(tensor.any() for name, tensor in state.items() if name.endswith("bias"))
+
+
+def test_updates_leave_nothing_behind():
+    def tensors():
+        gc.collect()
+        return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+
+    trainer = trained(toy("Counter"), env_kwargs={"length": 1}, rollout_steps=2, epochs=1, minibatches=1)
+    before = tensors()
+    for _ in range(100):
+        report = trainer.update()
+    assert tensors() <= before + len(report)
+    stored = [getattr(trainer.collector.rollout, name) for name in Rollout.__dataclass_fields__]
+    assert not any(tensor is not None and tensor.requires_grad for tensor in (*stored, *report))

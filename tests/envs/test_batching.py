@@ -1,0 +1,83 @@
+import multiprocessing
+from contextlib import closing
+
+import pytest
+import torch
+
+from envs.errors import EnvError
+from tests.support import batch_of
+from tests.toys import toy
+
+BACKENDS = pytest.mark.parametrize("workers", [0, 2])
+ACTIONS = torch.zeros(1, 3, 1, dtype=torch.int64)
+
+
+@BACKENDS
+def test_no_step_is_spent_on_a_reset_and_final_observations_survive(workers):
+    with closing(batch_of(toy("Counter"), 1, 3, workers, end="truncated")) as batch:
+        step, rows = batch.reset([[0, 1, 2]]), []
+        for _ in range(12):
+            seen = step.observation[0, 2, 0].item()
+            step = batch.step(ACTIONS)
+            rows.append((seen, *(field[0, 2].item() for field in step[1:5])))
+    assert rows == [(0, 1, 1, False, False), (1, 2, 1, False, False), (2, 3, 1, False, True)] * 4
+
+
+def test_workers_play_the_same_episodes_as_the_main_process():
+    histories = []
+    for workers in (0, 4):
+        with closing(batch_of("Taxi-v4", 2, 3, workers)) as batch:
+            step, history = batch.reset([[0, 1, 2], [3, 4, 5]]), []
+            for _ in range(20):
+                step = batch.step(step.mask.int().argmax(-1, keepdim=True))
+                history.append([field.tolist() for field in step])
+            histories.append(history)
+    assert histories[0] == histories[1]
+
+
+def test_workers_do_not_share_numpys_global_stream():
+    with closing(batch_of(toy("GlobalRandom"), 1, 3, workers=3)) as batch:
+        assert len(batch.reset([[0, 1, 2]]).observation.unique()) == 3
+
+
+def failure(fault, workers):
+    with closing(batch_of(toy("Faulty"), 1, 3, workers, fault=fault, only=71)) as batch:
+        batch.reset([[70, 71, 72]])
+        with pytest.raises(EnvError) as caught:
+            for _ in range(10):
+                batch.step(ACTIONS)
+    assert not multiprocessing.active_children()
+    return str(caught.value)
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("nan", "observation['position'] contains NaN"),
+        ("infinite reward", "reward is inf"),
+        ("no reward", "reward is None"),
+        ("shape", "observation['position'] has shape (1,), but its space has (3,)"),
+        ("below", "observation['colour'] is 4, outside Discrete(3, start=5)"),
+        ("above", "observation['colour'] is 8"),
+        ("missing key", "observation['colour'] is missing"),
+        ("empty mask", "info['action_mask'] is empty"),
+        ("lost mask", "info['action_mask'] must come with every"),
+        ("old api", "step() must return"),
+    ],
+)
+def test_a_broken_contract_names_environment_step_and_field(fault, cause, workers):
+    message = failure(fault, workers)
+    assert f"Faulty, environment 1, step 10: {cause}" in message
+    assert "\n" not in message
+
+
+@BACKENDS
+def test_an_exception_comes_with_its_traceback_even_if_it_cannot_be_pickled(workers):
+    message = failure("raise", workers)
+    assert "environment 1, step 10" in message
+    assert 'toys.py", line' in message and "UnpicklableError: out of cheese" in message
+
+
+def test_a_dead_worker_is_named():
+    assert "worker 1 died with exit code 7" in failure("exit", workers=3)

@@ -1,0 +1,97 @@
+import importlib.util
+import sys
+
+import pytest
+
+import envs.wrappers
+from envs.errors import EnvError, UsageError
+from envs.registry import make_env, parse_kwargs, recipe_for
+from tests.toys import toy
+
+USER_ENV = """
+import gymnasium as gym
+{imports}
+
+class Mine(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, extra=0):
+        self.observation_space = gym.spaces.Discrete(SIZE + extra)
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(envs, "__path__", list(envs.__path__))
+
+
+def size(name, **kwargs):
+    return make_env(recipe_for(name, kwargs)).observation_space.n
+
+
+@pytest.mark.parametrize("package", [False, True])
+@pytest.mark.parametrize("name", ["envs/mine.py:Mine", "envs.mine:Mine"])
+@pytest.mark.parametrize("imports", ["from envs.wrappers import SIZE", "from .wrappers import SIZE"])
+def test_a_users_folder_may_be_called_envs(tmp_path, package, name, imports):
+    folder = tmp_path / "envs"
+    folder.mkdir()
+    (folder / "mine.py").write_text(USER_ENV.format(imports=imports))
+    (folder / "wrappers.py").write_text("SIZE = 7")
+    if package:
+        (folder / "__init__.py").touch()
+    assert [size(name), size(name, extra=2)] == [7, 9]
+    assert sys.modules["envs.wrappers"] is envs.wrappers
+
+
+def test_a_file_with_an_awkward_name_finds_its_neighbours(tmp_path):
+    folder = tmp_path / "my project: v2"
+    folder.mkdir()
+    (folder / "random.py").write_text(USER_ENV.format(imports="from my_sizes import SIZE"))
+    (folder / "my_sizes.py").write_text("SIZE = 5")
+    assert size(f"{folder}/random.py:Mine") == 5
+    assert not hasattr(sys.modules["random"], "Mine")
+
+
+def test_a_module_may_register_an_id(tmp_path):
+    source = USER_ENV.format(imports="SIZE = 4") + "\ngym.register('Registered-v0', Mine)"
+    (tmp_path / "registers_it.py").write_text(source)
+    assert size("registers_it:Registered-v0") == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "cure"),
+    [
+        ("cartpole-v1", {}, "Did you mean CartPole-v1"),
+        ("Taxi-v3", {}, "Did you mean Taxi-v4"),
+        ("rocksample_11", {}, "rocksample_11_11"),
+        ("CartPole-v1", {"colour": 1}, "colour.*--env-kwargs"),
+        ("nowhere.py:Env", {}, "no file"),
+        ("mine.py", {}, "mine.py:MyEnv"),
+        ("no_such_module:Env-v0", {}, "No module named 'no_such_module'"),
+        (toy("Countr"), {}, "Its environments are Counter"),
+        (toy("Anything"), {}, "kind.*--env-kwargs"),
+        (toy("toy"), {"name": "x"}, "gave a str"),
+    ],
+)
+def test_mistakes_name_a_cure(name, kwargs, cure):
+    with pytest.raises(UsageError, match=cure):
+        make_env(recipe_for(name, kwargs))
+
+
+def test_a_constructors_own_exception_keeps_its_traceback():
+    with pytest.raises(EnvError, match=r"(?s)toys\.py.*KeyError: 'nonsense'"):
+        make_env(recipe_for(toy("Anything"), {"kind": "nonsense"}))
+
+
+def test_a_missing_suite_gets_its_install_command(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(UsageError, match="pip install popgym"):
+        make_env(recipe_for("popgym-RepeatFirstEasy-v0"))
+
+
+@pytest.mark.parametrize("text", ["[1]", "{size: 5}", "null"])
+def test_kwargs_must_be_a_json_object(text):
+    with pytest.raises(UsageError, match="JSON object"):
+        parse_kwargs(text)
