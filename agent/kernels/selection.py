@@ -85,7 +85,8 @@ def _checked(name: str, device: torch.device) -> Callable[..., Any]:
         ) from error
     if not gap <= TOLERANCE:
         raise _UnusableError(
-            f"it disagrees with its plain twin by {gap:.2g}. Reinstall this package, and report it if that does not help."
+            f"it disagrees with its plain twin by {gap:.2g}. "
+            "Reinstall this package, and report it if that does not help."
         )
     return function
 

@@ -5,35 +5,31 @@ each other, so a job advances all the episodes in its sequences side by side, up
 they share each pass over the weights. A row is one (member, step, environment), counted in memory order.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import torch
-from numba import types
-from numba.extending import intrinsic
 
 from agent.kernels.cpu.launch import Kernel, threads_for
 from agent.kernels.cpu.matrix import multiply, multiply_packed, pack, pack_transposed, padded
-from agent.kernels.cpu.simd import LANES, Flags, Floats, clear, copy, helper, load, sigmoid, store, tanh
+from agent.kernels.cpu.simd import (
+    LANES,
+    Flags,
+    Floats,
+    as_integers,
+    clear,
+    copy,
+    helper,
+    is_null,
+    load,
+    sigmoid,
+    store,
+    tanh,
+)
 from agent.kernels.scan import SAVED, GruScan
 
 SLOTS = 24
 # Rows per job from which rearranging the weights repays its cost.
 PACKING_ROWS = 24
-
-
-@intrinsic
-def _as_integers(typing: Any, pointer: Any) -> Any:
-    kind = types.CPointer(types.int64)
-    return kind(pointer), lambda context, builder, _, values: builder.bitcast(
-        values[0], context.get_value_type(kind)
-    )
-
-
-@intrinsic
-def _is_null(typing: Any, pointer: Any) -> Any:
-    return types.boolean(pointer), lambda context, builder, _, values: builder.icmp_unsigned(
-        "==", values[0], values[0].type(None)
-    )
 
 
 @helper
@@ -66,7 +62,7 @@ def _forward(
     weight, bias = weight + member * weight_stride, bias + member * bias_stride
     begin, end = member * steps * environments, (member + 1) * steps * environments
     width = padded(3 * hidden)
-    rows, products = _as_integers(scratch), scratch + 2 * SLOTS
+    rows, products = as_integers(scratch), scratch + 2 * SLOTS
     memories = products + SLOTS * width
     packed = memories + SLOTS * padded(hidden)
     packing = steps * count >= PACKING_ROWS
@@ -111,7 +107,7 @@ def _forward(
                 following = (1.0 - update) * candidate + update * state
                 store(states + row * hidden + unit, left, following)
                 store(memories + kept * hidden + unit, left, following)
-                if not _is_null(saved):
+                if not is_null(saved):
                     record = saved + row * SAVED * hidden + unit
                     store(record, left, state)
                     store(record + hidden, left, reset)
@@ -143,7 +139,7 @@ def _backward(
 ) -> None:
     member, low, count = _share(job, parts, environments)
     begin, width = member * steps * environments, padded(hidden)
-    rows, carries = _as_integers(scratch), scratch + 2 * SLOTS
+    rows, carries = as_integers(scratch), scratch + 2 * SLOTS
     products = carries + SLOTS * width
     packed = products + SLOTS * padded(3 * hidden)
     pack_transposed(packed, weight + member * weight_stride, 3 * hidden, hidden)
@@ -200,11 +196,12 @@ def _backward(
         live = kept
 
 
-def _launcher(kernel: Kernel) -> Any:
+def _launcher(kernel: Kernel) -> Callable[..., None]:
     def launch(members: int, steps: int, environments: int, hidden: int, *arguments: int) -> None:
         threads = threads_for(members * steps * environments * hidden * 3 * hidden)
         # Members are split only when there are too few to go round.
         parts = 1 if members >= threads else min(environments, -(-threads // members))
+        # Each slot's row number and two padded vectors, then the packed weights.
         scratch = SLOTS * (2 + 4 * hidden + 2 * LANES) + 3 * hidden * (hidden + LANES)
         kernel.launch(members * parts, threads, scratch, parts, steps, environments, hidden, *arguments)
 

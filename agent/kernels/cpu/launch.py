@@ -14,9 +14,8 @@ import numba
 import torch
 from llvmlite import ir
 from numba.core import types
-from numba.extending import intrinsic
 
-from agent.kernels.cpu.simd import LANES
+from agent.kernels.cpu.simd import LANES, intrinsic
 
 MAX_ARGUMENTS = 24
 # Multiply-adds below which waking other threads costs more than it saves.

@@ -7,9 +7,8 @@ which rows are multiplied beside it.
 from typing import Any
 
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
-from agent.kernels.cpu.simd import FUSE, LANES, Floats, helper, load, spread, store, vector_at
+from agent.kernels.cpu.simd import FUSE, LANES, Floats, helper, intrinsic, load, spread, store, vector_at
 
 # Rows of an unpacked matrix read side by side: few enough for the processor to prefetch them all.
 BAND = 16
@@ -87,10 +86,10 @@ def padded(width: int) -> int:
 
 @helper
 def multiply(out: Floats, left: Floats, right: Floats, rows: int, depth: int, width: int) -> None:
-    """out [rows, padded(width)] += left [rows, depth] @ right [depth, width], reading `right` where it lies."""
+    """out [rows, padded(width)] += left [rows, depth] @ right [depth, width], with `right` read in place."""
     stride, whole = padded(width), width // LANES
     for top in range(0, depth, BAND):
-        strides = (min(BAND, depth - top), stride, depth, width, LANES + 0 * top)
+        strides = (min(BAND, depth - top), stride, depth, width, LANES)
         panel = 0
         while panel < whole:
             column = panel * LANES
@@ -114,7 +113,7 @@ def multiply_packed(
     Callers alternate `backwards`, so that a pass begins with what the last one left in the cache.
     """
     panels = padded(width) // LANES
-    strides = (depth, panels * LANES, depth, LANES + 0 * depth, depth * LANES)
+    strides = (depth, panels * LANES, depth, LANES, depth * LANES)
     groups = (panels + 3) // 4
     for group in range(groups):
         panel = 4 * (groups - 1 - group if backwards else group)

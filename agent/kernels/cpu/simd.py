@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 Floats = Annotated[Any, types.CPointer(types.float32)]
 Flags = Annotated[Any, types.CPointer(types.uint8)]
@@ -22,10 +22,12 @@ INDICES = ir.VectorType(INT32, LANES)
 # Allows fused multiply-adds. Every other fast-math flag would license dropping NaNs or reordering sums.
 FUSE = ("contract",)
 
-# For functions that only kernels call. Their callers' cache holds them.
-helper: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+# Decorators for functions that only kernels call, and that are cached as part of those kernels.
+_INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper: Callable[[Any], Any] = numba.njit(**_INTERNAL)
+inlined: Callable[[Any], Any] = numba.njit(forceinline=True, **_INTERNAL)
+# Callers do not pass an intrinsic's first argument, which numba's own annotations overlook.
+intrinsic: Callable[..., Any] = numba.extending.intrinsic
 
 
 class Vector(types.Type):
@@ -136,6 +138,23 @@ def store(typing: Any, pointer: Any, count: Any, value: Any) -> Any:
 
 
 @intrinsic
+def as_integers(typing: Any, pointer: Any) -> Any:
+    """The same memory as 64-bit integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], ir.IntType(64).as_pointer())
+
+    return types.CPointer(types.int64)(pointer), emit
+
+
+@intrinsic
+def is_null(typing: Any, pointer: Any) -> Any:
+    return types.boolean(pointer), lambda context, builder, signature, values: cgutils.is_null(
+        builder, values[0]
+    )
+
+
+@intrinsic
 def clamp(typing: Any, value: Any, limit: Any) -> Any:
     """Limits each lane to ±limit. A NaN fails both comparisons and so survives."""
 
@@ -147,7 +166,7 @@ def clamp(typing: Any, value: Any, limit: Any) -> Any:
     return vector(vector, types.float32), emit
 
 
-@numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@inlined
 def tanh(x: Any) -> Any:
     """A minimax rational fit on ±9.1 (relative error 2.4e-8), beyond which tanh rounds to ±1.
 
@@ -160,7 +179,7 @@ def tanh(x: Any) -> Any:
     return clamp(x * numerator / denominator, 1.0)
 
 
-@numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@inlined
 def sigmoid(x: Any) -> Any:
     return 0.5 + 0.5 * tanh(0.5 * x)
 

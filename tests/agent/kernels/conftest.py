@@ -1,0 +1,49 @@
+import functools
+import importlib
+
+import pytest
+import torch
+
+from agent.kernels import select_kernels
+from tests.agent.kernels.host import on_host
+
+COMPILED = ["cpu", "host-rising", "host-falling", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+class Backend:
+    """One implementation of the kernels. Its methods take and return CPU tensors."""
+
+    def __init__(self, name):
+        self.name, self.device = name, torch.device("cuda" if name == "cuda" else "cpu")
+
+    @functools.cached_property
+    def _selected(self):
+        return select_kernels(self.device, "reference" if self.name == "reference" else "compiled")
+
+    def kernel(self, name):
+        if self.name.startswith("host"):
+            return on_host(importlib.import_module(f"agent.kernels.cuda.{name}"), self.name == "host-falling")
+        return getattr(self._selected, name)
+
+    def _moved(self, tensor):
+        """On the device with the same strides, which `to` does not keep."""
+        if self.device.type == "cpu":
+            return tensor
+        moved = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=self.device)
+        return moved.copy_(tensor)
+
+    def lambda_returns(self, *tensors):
+        return [result.cpu() for result in self.kernel("lambda_returns")(*map(self._moved, tensors))]
+
+    def gru_scan(self, *tensors):
+        return self.kernel("gru_scan")(*map(self._moved, tensors)).cpu()
+
+
+@pytest.fixture(scope="session", params=["reference", *COMPILED])
+def backend(request):
+    return Backend(request.param)
+
+
+@pytest.fixture(scope="session", params=COMPILED)
+def compiled(request):
+    return Backend(request.param)

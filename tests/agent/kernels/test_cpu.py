@@ -1,0 +1,54 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+
+from agent.kernels import select_kernels
+from agent.kernels.cpu import launch
+from tests.agent.kernels.problems import assert_identical, returns_problem, scan_problem, states_and_gradients
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return select_kernels(torch.device("cpu"), "compiled")
+
+
+@pytest.mark.skipif(launch._run_on_threads is None, reason="this torch has no OpenMP")
+@pytest.mark.parametrize("members", [1, 2, 5])
+def test_threads_change_no_bit(kernels, monkeypatch, members):
+    scan, returns = scan_problem(members, 16, 7, 50), returns_problem(members, 128, 60, 2)
+
+    def run():
+        return [*states_and_gradients(kernels.gru_scan, scan)[:3], *kernels.lambda_returns(*returns.values())]
+
+    teams, openmp = [], launch._run_on_threads
+    monkeypatch.setattr(launch, "_run_on_threads", lambda *call: (teams.append(call[2]), openmp(*call)))
+    serial = run()
+    assert teams == []
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert_identical(run(), serial)
+    assert teams[:2] == [3, 3]
+
+
+def test_python_threads_may_call_at_once(kernels):
+    problems = [scan_problem(2, 64, 4, 48 + seed, seed) for seed in range(4)] * 4
+
+    def run(problem):
+        return kernels.gru_scan(*problem.values())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_identical(pool.map(run, problems), map(run, problems))
+
+
+def test_views_of_a_flat_buffer_are_read_where_they_lie(kernels):
+    problem, launches = scan_problem(3, 1, 4, 8), []
+    replace(kernels.gru_scan, forward=lambda *arguments: launches.append(arguments))(*problem.values())
+    assert {problem["weight"].data_ptr(), problem["bias"].data_ptr()} <= set(launches[0])
+
+
+def test_a_tensor_on_another_device_is_refused(kernels):
+    problem = scan_problem(1, 2, 2, 4)
+    problem["first"] = problem["first"].to("meta")
+    with pytest.raises(ValueError, match=r"first must be .* on cpu, not .* on meta"):
+        kernels.gru_scan(*problem.values())

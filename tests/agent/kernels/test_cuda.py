@@ -1,0 +1,43 @@
+"""The CUDA path, as far as it can be tested without a GPU."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.agent.kernels.host import HostProgram
+
+
+@pytest.mark.skipif(torch.version.cuda is not None, reason="a CUDA build of torch may load the real driver")
+def test_nvrtc_compiles_and_cuda_core_launches_on_the_current_stream():
+    command = [sys.executable, "-m", "tests.agent.kernels.driver"]
+    result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    report = json.loads(result.stdout)
+    assert (report["lambda_returns"], report["gru_scan"]) == ([0], [0xABC0])
+    assert "CUDA_ERROR" in report["refusal"]
+
+
+def test_the_shim_exposes_misuse_of_barriers_and_shared_memory():
+    source = """
+    __global__ void exchange(long long barriers, float* out) {
+        __shared__ float cells[2];
+        cells[threadIdx.x] = threadIdx.x + 1;
+        if (threadIdx.x < barriers) __syncthreads();
+        out[threadIdx.x] = cells[1 - threadIdx.x];
+    }
+    """
+
+    def exchange(barriers, falling=False):
+        out = torch.zeros(2)
+        HostProgram(source, ("exchange",), falling).launch("exchange", 1, 2, barriers, out.data_ptr())
+        return out.nan_to_num(-1).tolist()
+
+    assert exchange(2) == exchange(2, falling=True) == [2, 1]
+    assert (exchange(0), exchange(0, falling=True)) == ([-1, 1], [2, -1])
+    with pytest.raises(RuntimeError, match="barrier"):
+        exchange(1)
+    assert exchange(2) == [2, 1]
