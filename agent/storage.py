@@ -74,10 +74,10 @@ def read(path: Path) -> dict[str, Any]:
             file.seek(0)
             with warnings.catch_warnings(action="ignore"):
                 stored = torch.load(file, map_location="cpu", weights_only=True)
-            name, version = stored["format"], int(stored["version"])
         except Exception:
-            name = version = None
-    if name != FORMAT or version is None:
+            stored = None
+    ours = isinstance(stored, dict) and stored.get("format") == FORMAT
+    if not ours or not isinstance(version := stored.get("version"), int):
         raise DamagedError(f"{path} is damaged or not a checkpoint of {FORMAT}.")
     if version > VERSION:
         raise UsageError(

@@ -1,0 +1,64 @@
+import pytest
+
+from agent.presets import make_config
+from envs.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        (
+            {"env": "rocksample_11_11"},
+            {
+                "lambdas": (0.1, 0.95),
+                "gae_lambda": (0.1,),
+                "ld_weight": (0.5,),
+                "entropy_coef": (0.35,),
+                "updates": 5860,
+                "previous_action": False,
+                "normalize_observations": True,
+            },
+        ),
+        (
+            {"env": "battleship_10", "agent": "memoryless"},
+            {"lr": (2.5e-5,), "gae_lambda": (0.1,), "previous_action": True, "core": "dense", "heads": 1},
+        ),
+        (
+            {"env": "pocman", "agent": "rnn"},
+            {"gae_lambda": (0.7,), "hidden_size": 512, "scale_rewards": False},
+        ),
+        # An explicit setting wins, even where it equals the general default.
+        ({"env": "tmaze_7", "hidden_size": 64, "lambdas": (0, 1)}, {"hidden_size": 64, "gae_lambda": (0,)}),
+    ],
+)
+def test_paper_preset(given, wanted):
+    config = make_config({"preset": "paper", **given})
+    assert {name: getattr(config, name) for name in wanted} == wanted
+
+
+def test_a_file_named_like_a_task_does_not_get_its_settings():
+    assert make_config({"env": "tmaze_5"}).hidden_size != make_config({"env": "tmaze_5.POMDP"}).hidden_size
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"num_envs": 0},
+        {"seed": -1},
+        {"total_steps": 1.5},
+        {"total_steps": 10**400},
+        {"gamma": 1.01},
+        {"lr": float("nan")},
+        {"lr": (0.1, 0.1)},
+        {"lr": ()},
+        {"entropy_coef": float("inf")},
+        {"lambdas": (0.5,)},
+        {"ld_weight": 2},
+        {"agent": "lstm"},
+        {"epochs": "4"},
+        {"env_kwargs": {"f": print}},
+    ],
+)
+def test_impossible_settings_are_refused_by_flag(given):
+    with pytest.raises(UsageError, match=f"--{next(iter(given)).replace('_', '-')} "):
+        make_config({"env": "tmaze_5", **given})
