@@ -64,8 +64,7 @@ def _plain(value: Any, kind: Any, field: dataclasses.Field[Any]) -> Any:
         wanted = "True or False"
     else:
         low, high = field.metadata["limits"]
-        number = isinstance(value, numbers.Real) and low <= float(min(value, 1e300)) and value <= high
-        if number and (kind is float or value == int(value)):
+        if isinstance(value, numbers.Real) and low <= value <= high and (kind is float or value % 1 == 0):
             return kind(value)
         wanted = f"a {'whole ' if kind is int else ''}number from {low:g} to {high:g}"
     raise UsageError(f"{flag(field.name)} must be {wanted}, not {value!r}.")

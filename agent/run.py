@@ -78,8 +78,9 @@ class Run:
             },
         )
         if trainer.steps:
-            best = {"steps": self.metrics.best_steps.tolist(), "network": self.metrics.best, "training": None}
-            dataclasses.replace(checkpoint, **best).save(self.folder / folders.BEST)
+            steps, network = self.metrics.best_steps.tolist(), self.metrics.best
+            best = dataclasses.replace(checkpoint, steps=steps, network=network, training=None)
+            best.save(self.folder / folders.BEST)
         checkpoint.save(folders.checkpoint_path(self.folder, trainer.steps))
         self.saved_steps = trainer.steps
         folders.prune(self.folder, self.runtime.keep_checkpoints)

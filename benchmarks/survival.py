@@ -1,0 +1,153 @@
+"""Evidence that a run survives kills, keeps its memory flat and grows linearly. Linux only.
+
+python -m benchmarks.survival [kills] [memory] [growth]
+"""
+
+import multiprocessing
+import os
+import random
+import resource
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import agent
+from agent import folders
+from agent.checkpoint import Checkpoint
+from agent.cli import train
+from agent.resources import memory_needs
+from agent.storage import checksum
+
+# Every run is a fresh process, forked from one that has done the slow imports and nothing else.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["agent.launch", "numba"])
+KILLS, UPDATES, STEPS_PER_UPDATE = 100, 600, 128
+KILLED_RUN = (
+    f"--env rocksample_5_5 --seeds 2 --hidden-size 32 --num-envs 4 --rollout-steps 32 --threads 1 --device cpu "
+    f"--total-steps {UPDATES * STEPS_PER_UPDATE} --checkpoint-every {2 * STEPS_PER_UPDATE} --log-every 3"
+).split()
+
+
+def _train_silently(*arguments: str) -> None:
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    train.main(arguments)
+
+
+def _start(target: Callable[..., None], *arguments: Any) -> Any:
+    process = PROCESSES.Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
+def _saved_updates(folder: Path) -> int:
+    """−1 before the first checkpoint."""
+    saved = folders.checkpoints(folder) if folder.exists() else []
+    return int(saved[0].stem.partition("_")[2]) // STEPS_PER_UPDATE if saved else -1
+
+
+def _start_or_resume(folder: Path) -> Any:
+    fresh = _saved_updates(folder) < 0
+    return _start(_train_silently, *([*KILLED_RUN, "--run-dir"] if fresh else ["--resume"]), str(folder))
+
+
+def _wait_for(updates: int, folder: Path, process: Any) -> float:
+    began = time.monotonic()
+    while _saved_updates(folder) < updates and process.is_alive():
+        time.sleep(0.002)
+    return time.monotonic() - began
+
+
+def _outcome(folder: Path) -> tuple[str, dict[str, Any]]:
+    last = Checkpoint.load(folders.checkpoints(folder)[0])
+    reader = EventAccumulator(str(folder / "seed=1")).Reload()
+    tags = [tag for tag in reader.Tags()["scalars"] if not tag.startswith("perf/")]
+    curves = {tag: [(point.step, point.value) for point in reader.Scalars(tag)] for tag in tags}
+    return checksum([last.network, last.training, Checkpoint.load(folder / folders.BEST).network]), curves
+
+
+def kills(root: Path) -> None:
+    whole, broken, draws = root / "whole", root / "broken", random.Random(0)
+    process = _start_or_resume(whole)
+    start_up = _wait_for(0, whole, process)
+    per_update = _wait_for(UPDATES, whole, process) / UPDATES
+    process.join()
+    while_saving = while_starting = 0
+    for kill in range(KILLS):
+        process = _start_or_resume(broken)
+        if kill % 10 == 0:
+            time.sleep(draws.uniform(0, start_up / 2))
+            while_starting += 1
+        else:
+            _wait_for(max(4 * kill, _saved_updates(broken) + 1), broken, process)
+            time.sleep(draws.uniform(0, 2 * per_update))
+        process.kill()
+        process.join()
+        if process.exitcode != -signal.SIGKILL:
+            sys.exit(f"run {kill} ended by itself, with exit code {process.exitcode}")
+        while_saving += any(broken.glob("*.partial"))
+    _start_or_resume(broken).join()
+    (state, curves), (wanted_state, wanted_curves) = _outcome(broken), _outcome(whole)
+    print(f"{KILLS} SIGKILLs: {while_starting} during start-up, {while_saving} left a half-written file.")
+    print(f"Final state identical: {state == wanted_state}. Curves identical: {curves == wanted_curves}.")
+    if (state, curves) != (wanted_state, wanted_curves):
+        sys.exit(1)
+
+
+def memory(root: Path) -> None:
+    folder, total = root / "long", 3_000_000
+    process = _start(
+        _train_silently, "--env", "tmaze_10", "--total-steps", str(total), "--run-dir", str(folder)
+    )
+    watched, sizes = psutil.Process(process.pid), []
+    for tenth in range(1, 10):
+        _wait_for(total * tenth // 10 // STEPS_PER_UPDATE, folder, process)
+        time.sleep(0.5)  # past the checkpoint's own buffers
+        sizes.append(watched.memory_info().rss / 1e6)
+    process.join()
+    print(f"tmaze_10 for {total:,} steps, resident MB after each tenth:", *(f"{size:.1f}" for size in sizes))
+
+
+def _measure(folder: Path, settings: dict[str, int], answers: Any) -> None:
+    def run(name: str, updates: int, **sizes: int) -> float:
+        began = time.process_time()
+        steps = updates * sizes["num_envs"] * sizes["rollout_steps"]
+        agent.train("rocksample_11_11", run_dir=folder / name, total_steps=steps, **common, **sizes)
+        return time.process_time() - began
+
+    common: dict[str, Any] = {"quiet": True, "threads": 1, "device": "cpu", "checkpoint_every": 10**9}
+    run("warm", 1, num_envs=4, rollout_steps=1, hidden_size=4)
+    before = psutil.Process().memory_info().rss
+    short, long = run("short", 1, **settings), run("long", 7, **settings)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    last = Checkpoint.load(folders.checkpoints(folder / "long")[0])
+    answers.put(((long - short) / 6, peak, sum(memory_needs(last.config, last.layout, True).values())))
+
+
+def growth(root: Path) -> None:
+    usual, answers = {"seeds": 1, "num_envs": 16, "rollout_steps": 64}, PROCESSES.SimpleQueue()
+    print("| Run | CPU seconds per update | Peak MB above start-up | Estimate, MB |")
+    cases = [{}, *({name: size * factor} for name, size in usual.items() for factor in (5, 10))]
+    for index, change in enumerate(cases):
+        process = _start(_measure, root / str(index), usual | change, answers)
+        process.join()
+        if process.exitcode:
+            sys.exit(1)
+        seconds, peak, estimate = answers.get()
+        print(f"| {change or usual} | {seconds:.2f} | {peak / 1e6:.0f} | {estimate / 1e6:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (kills, memory, growth)}
+    if not parts.keys() >= set(sys.argv[1:]):
+        sys.exit(__doc__)
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
