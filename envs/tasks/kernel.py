@@ -11,7 +11,6 @@ import numpy as np
 from numba.extending import overload
 
 from envs.tasks.task import (
-    OWN,
     RULE_FUNCTIONS,
     STEPS,
     Integers,
@@ -59,6 +58,18 @@ def _every_slot() -> tuple[int, int]:
     return 0, 1
 
 
+@rule
+def _clear(entries: Any, start: int) -> None:
+    for entry in range(start, len(entries)):
+        entries[entry] = 0
+
+
+@rule
+def _copy(source: Observation, target: Observation) -> None:
+    for entry in range(len(source)):
+        target[entry] = source[entry]
+
+
 def build_kernel(rules: Rules, share: Callable[[], tuple[int, int]]) -> Kernel:
     """The uncompiled loop. `share` gives the first environment and the stride of the calling thread."""
     name, begin, advance, observe, allow = rules
@@ -87,23 +98,17 @@ def build_kernel(rules: Rules, share: Callable[[], tuple[int, int]]) -> Kernel:
                 state[STEPS] += 1
                 reward, over = advance(state, settings, tables, action)
                 late = state[STEPS] >= max_steps
-                for entry in range(len(successor)):
-                    successor[entry] = 0
+                _clear(successor, 0)
                 observe(state, settings, successor)
             if mode == RESET or (mode == STEP_AND_RESET and (over or late)):
-                state[STEPS] = 0
-                for entry in range(OWN, len(state)):
-                    state[entry] = 0
+                _clear(state, STEPS)
                 begin(state, settings, tables)
-                for entry in range(len(observation)):
-                    observation[entry] = 0
+                _clear(observation, 0)
                 observe(state, settings, observation)
             else:
-                for entry in range(len(observation)):
-                    observation[entry] = successor[entry]
+                _copy(successor, observation)
             if mode == RESET:
-                for entry in range(len(observation)):
-                    successor[entry] = observation[entry]
+                _copy(observation, successor)
             rewards[slot], terminated[slot], truncated[slot] = reward, over, late
             allow(state, masks[slot])
 
@@ -127,12 +132,13 @@ def compile_cached(jit: Callable[..., Any], kernel: Kernel, **options: Any) -> A
 
 
 # Reference counts and division checks would cost more than the rules themselves.
-_CPU_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
+_CPU_OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @functools.cache
 def _offer_to_cpu(function: Callable[..., Any]) -> None:
-    overload(function, target="cpu", strict=False, jit_options=_CPU_OPTIONS)(lambda *args: function)
+    options: Any = {**_CPU_OPTIONS, "no_cpython_wrapper": True}  # Wrappers for Python only slow compilation.
+    overload(function, target="cpu", strict=False, jit_options=options)(lambda *args: function)
 
 
 @functools.cache

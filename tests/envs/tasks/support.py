@@ -58,25 +58,25 @@ def uniform_episodes(task, count, each=1):
     """
     batch, generator = task_batch(task, 1, count, CPU), np.random.default_rng(0)
     step = batch.reset([range(count)])
-    totals = np.zeros((3, each + 1, count))  # the extra episode collects all that comes too late
-    episode, everyone = np.zeros(count, int), np.arange(count)
-    running, weight = np.zeros((3, count)), np.ones(count)
-    while episode.min() < each:
-        if step.mask is None:
-            actions = generator.integers(task.layout.choices[0], size=count)
-        else:
-            actions = (generator.random(step.mask.shape[1:]) + step.mask[0].numpy()).argmax(axis=1)
-        step = batch.step(torch.from_numpy(actions).view(1, count, 1))
-        reward = step.reward[0].numpy()
-        running[0] += reward
-        running[1] += 1
-        running[2] += weight * reward
-        weight *= task.discount
-        ended = everyone[(step.terminated | step.truncated)[0].numpy()]
-        totals[:, episode[ended], ended] = running[:, ended]
-        episode[ended] = np.minimum(episode[ended] + 1, each)
-        running[:, ended], weight[ended] = 0, 1
-    return totals[:, :each].reshape(3, -1)
+    rewards, endings, finished = [], [], np.zeros(count, int)
+    while finished.min() < each:
+        for actions in torch.from_numpy(generator.integers(task.layout.choices[0], size=(20, 1, count, 1))):
+            if step.mask is not None:
+                actions = torch.from_numpy(generator.random(step.mask.shape) + step.mask.numpy()).argmax(
+                    2, True
+                )
+            step = batch.step(actions)
+            rewards.append(step.reward.numpy()[0].copy())
+            endings.append(step.terminated.numpy()[0] | step.truncated.numpy()[0])
+        finished += np.sum(endings[-20:], axis=0)
+
+    ended = np.array(endings).T
+    wanted = ended.cumsum(axis=1, dtype=np.int16) - ended < each
+    paid = np.array(rewards).T[wanted].astype(float)  # whole episodes, one after another
+    lengths = np.diff(np.flatnonzero(ended[wanted]), prepend=-1)
+    starts = lengths.cumsum() - lengths
+    weights = (task.discount ** np.arange(lengths.max()))[np.arange(len(paid)) - starts.repeat(lengths)]
+    return np.add.reduceat(paid, starts), lengths, np.add.reduceat(weights * paid, starts)
 
 
 def assert_mean(samples, expected, error=0.0):

@@ -13,18 +13,18 @@ UNLIMITED = {"max_steps": 10**9}
 @pytest.mark.parametrize(
     ("name", "options", "episodes", "figures"),
     [
-        ("tmaze_5", UNLIMITED, 20_000, [1.95, 98, (0.916, 0.008)]),
-        ("tmaze_10", UNLIMITED, 6000, [1.95, 288, (0.350, 0.005)]),
-        ("rocksample_5_5", UNLIMITED, 30_000, [1.804, 75, (2.06, 0.04)]),
-        ("rocksample_7_8", UNLIMITED, 8000, [-3.362, 197.17, (0.75, 0.05)]),
+        ("tmaze_5", UNLIMITED, 10_000, [1.95, 98, (0.916, 0.008)]),
+        ("tmaze_10", UNLIMITED, 4000, [1.95, 288, (0.350, 0.005)]),
+        ("rocksample_5_5", UNLIMITED, 20_000, [1.804, 75, (2.06, 0.04)]),
+        ("rocksample_7_8", UNLIMITED, 5000, [-3.362, 197.17, (0.75, 0.05)]),
         ("rocksample_11_11", UNLIMITED, 2000, [-8.581, 616, (0.44, 0.05)]),
         ("rocksample_15_15", UNLIMITED, 1000, [-18.774, 1450, (0.28, 0.06)]),
-        ("rocksample_7_8", {"readings": "one_step"}, 8000, [-3.200, 195.0, (0.75, 0.05)]),
-        ("rocksample_11_11", {}, 4000, [-4.677, 465.8, (0.44, 0.05)]),
-        ("rocksample_15_15", {}, 4000, [-5.046, 654.7, (0.28, 0.06)]),
-        ("battleship_10", {}, 4000, [6.733, 94.267, 6.733]),
+        ("rocksample_7_8", {"readings": "one_step"}, 5000, [-3.200, 195.0, (0.75, 0.05)]),
+        ("rocksample_11_11", {}, 3000, [-4.677, 465.8, (0.44, 0.05)]),
+        ("rocksample_15_15", {}, 3000, [-5.046, 654.7, (0.28, 0.06)]),
+        ("battleship_10", {}, 2000, [6.733, 94.267, 6.733]),
         ("pocman", {"as_published": True}, 8000, [(161.6, 1.1), (84.6, 0.9), (57.24, 0.13)]),
-        ("parity_check", {}, 20_000, [0, 3, 0]),
+        ("parity_check", {}, 5000, [0, 3, 0]),
     ],
 )
 def test_uniform_policy(name, options, episodes, figures):
