@@ -30,7 +30,8 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["agent.launch", "numba"])
 KILLS, UPDATES, STEPS_PER_UPDATE = 100, 600, 128
 KILLED_RUN = (
-    f"--env rocksample_5_5 --seeds 2 --hidden-size 32 --num-envs 4 --rollout-steps 32 --threads 1 --device cpu "
+    "--env rocksample_5_5 --seeds 2 --hidden-size 32 --num-envs 4 --rollout-steps 32 --threads 1 "
+    "--device cpu "
     f"--total-steps {UPDATES * STEPS_PER_UPDATE} --checkpoint-every {2 * STEPS_PER_UPDATE} --log-every 3"
 ).split()
 
