@@ -3,9 +3,7 @@
 They are written directly, as `SummaryWriter` would cost a thread per member and hide a full disk.
 """
 
-import json
 import math
-import textwrap
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -35,15 +33,15 @@ class Board:
             run = folder / config.member_name(member)
             # Readers take files in the order of their names, which clocks on two machines would not keep.
             self.files.append(run / f"events.out.tfevents.{len(list(run.glob('events.*'))):06d}")
-            settings = json.dumps(
-                asdict(config) | asdict(member), ensure_ascii=False, separators=(",\n", ": ")
+            # Indented, so that Markdown shows the user's text as it is.
+            settings = "\n".join(
+                f"    {name}: {value!r}" for name, value in (asdict(config) | asdict(member)).items()
             )
             self._append(
                 self.files[-1],
                 {"file_version": "brain.Event:2"},
                 {"step": steps + 1 if steps else 0, "session_log": SessionLog(status=SessionLog.START)},
-                # Indented, Markdown shows it as it is.
-                {"step": steps, "summary": summary.text("settings", textwrap.indent(settings[1:-1], "    "))},
+                {"step": steps, "summary": summary.text("settings", settings)},
                 {"step": steps, "summary": summary.custom_scalars(_CHARTS)},
             )
 

@@ -33,7 +33,7 @@ def test_each_member_logs_the_designs_tags(tmp_path):
     }
     reader = EventAccumulator(str(tmp_path / "lr=0.2,seed=3")).Reload()
     settings = reader.Tensors("settings/text_summary")[0].tensor_proto.string_val[0].decode()
-    assert '"lr": 0.2' in settings and all(line.startswith("    ") for line in settings.splitlines())
+    assert "lr: 0.2\n" in settings and all(line.startswith("    ") for line in settings.splitlines())
     assert json.loads((tmp_path / "config.json").read_text())["gamma"] == 0.5
 
 
