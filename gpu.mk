@@ -14,11 +14,13 @@ GPU_RUN := PYTHONUNBUFFERED=1 PYTHONPATH="$(CURDIR):$(GPU_SITE)$${PYTHONPATH:+:$
 
 .PHONY: gpu-wheels gpu-check gpu-present gpu-site gpu-tests gpu-benchmarks gpu-sanitize
 
+# At the tested versions. pip takes no extras in a constraint.
 gpu-wheels:
-	rm -rf .wheels
+	rm -rf .wheels && mkdir .wheels
+	sed -n 's/\[.*\]//; /^[^#]*==/p' requirements*.txt > .wheels/versions.txt
 	$(PYTHON) -m pip download --quiet --dest .wheels --no-deps --only-binary=:all: \
 		--python-version $(GPU_PYTHON_VERSION) $(addprefix --platform=,$(GPU_PLATFORMS)) \
-		$(addprefix --constraint=,$(wildcard requirements.txt)) $(GPU_PACKAGES)
+		--constraint .wheels/versions.txt $(GPU_PACKAGES)
 	@du -sh .wheels
 
 # GPU time is scarce, so one failing part does not hide the others. The parts must not share the GPU.
@@ -38,7 +40,7 @@ gpu-site:
 		|| { echo "Run 'make gpu-wheels' where there is a network, and bring .wheels/ along." >&2; exit 1; }
 
 gpu-tests: gpu-site
-	$(GPU_RUN) $(PYTHON) -m pytest -m gpu -q -ra
+	$(GPU_RUN) $(PYTHON) -m pytest -m gpu -q -ra --continue-on-collection-errors
 
 gpu-benchmarks: gpu-site
 	$(GPU_RUN) $(PYTHON) -m benchmarks.kernels --device cuda

@@ -21,8 +21,8 @@ MAX_ARGUMENTS = 24
 # Multiply-adds below which waking other threads costs more than it saves.
 PARALLEL_WORK = 400_000
 
-# A launch is described by an array of 64-bit words: these six, then the kernel's arguments.
-NEXT_JOB, NEXT_WORKER, JOBS, FUNCTION, SCRATCH, SCRATCH_BYTES, HEADER = range(7)
+# A launch is described by an array of 64-bit words: these seven, then the kernel's arguments.
+NEXT_JOB, NEXT_WORKER, JOBS, WORKERS, FUNCTION, SCRATCH, SCRATCH_BYTES, HEADER = range(8)
 Words = Annotated[Any, types.CPointer(types.int64)]
 
 
@@ -59,7 +59,10 @@ def _run_job(typing: Any, words: Any, job: Any, scratch: Any) -> Any:
 
 @_compile
 def _worker(words: Words) -> None:
-    scratch = words[SCRATCH] + _take_ticket(words, NEXT_WORKER) * words[SCRATCH_BYTES]
+    worker = _take_ticket(words, NEXT_WORKER)
+    if worker >= words[WORKERS]:
+        return
+    scratch = words[SCRATCH] + worker * words[SCRATCH_BYTES]
     job = _take_ticket(words, NEXT_JOB)
     while job < words[JOBS]:
         _run_job(words, job, scratch)
@@ -125,8 +128,9 @@ class Kernel:
         if threads * scratch_bytes > workspace.size:
             workspace.reserve(threads * scratch_bytes)
         words = workspace.words
-        self._pack(words, 0, 0, 0, jobs, self._address, workspace.address, scratch_bytes, *arguments)
+        self._pack(words, 0, 0, 0, jobs, threads, self._address, workspace.address, scratch_bytes, *arguments)
         if threads > 1:
-            _run_on_threads(_worker.address, words, threads, 0)
+            # Always torch's whole team: a smaller one would make OpenMP end threads and start them again.
+            _run_on_threads(_worker.address, words, torch.get_num_threads(), 0)
         else:
             _run_here(words)

@@ -1,7 +1,7 @@
 """Launches gru_resident.cu, or gru_wide.cu where the weights do not fit a block's registers."""
 
 import math
-from functools import partial
+from collections.abc import Callable
 
 import torch
 
@@ -24,21 +24,23 @@ RESIDENT_BLOCKS = 1024
 LANES, WARPS, ROWS = 32, 16, 4  # as in gru_wide.cu
 
 
-def _launch(
-    program: Program, direction: str, members: int, steps: int, environments: int, hidden: int, *tensors: int
-) -> None:
-    arguments = (steps, environments, hidden, *tensors)
-    if hidden <= CAPACITIES[-1]:
-        capacity = min(size for size in CAPACITIES if size >= hidden)
-        parts = min(environments, math.ceil(RESIDENT_BLOCKS / members))
-        program.launch(f"resident_{direction}<{capacity}>", members * parts, 3 * capacity, parts, *arguments)
-        return
-    units, order = (LANES, range(steps)) if direction == "forward" else (WARPS, range(steps - 1, -2, -1))
-    blocks = members * math.ceil(environments / ROWS) * math.ceil(hidden / units)
-    for step in order:
-        program.launch(f"wide_{direction}", blocks, LANES * WARPS, step, *arguments)
+def _launcher(program: Program, direction: str) -> Callable[..., None]:
+    def launch(members: int, steps: int, environments: int, hidden: int, *tensors: int) -> None:
+        arguments = (steps, environments, hidden, *tensors)
+        if hidden <= CAPACITIES[-1]:
+            capacity = min(size for size in CAPACITIES if size >= hidden)
+            parts = min(environments, math.ceil(RESIDENT_BLOCKS / members))
+            kernel = f"resident_{direction}<{capacity}>"
+            program.launch(kernel, members * parts, 3 * capacity, parts, *arguments)
+            return
+        units, order = (LANES, range(steps)) if direction == "forward" else (WARPS, range(steps - 1, -2, -1))
+        blocks = members * math.ceil(environments / ROWS) * math.ceil(hidden / units)
+        for step in order:
+            program.launch(f"wide_{direction}", blocks, LANES * WARPS, step, *arguments)
+
+    return launch
 
 
 def build(device: torch.device) -> GruScan:
     program = Program(FILES, KERNELS, device)
-    return GruScan(device, partial(_launch, program, "forward"), partial(_launch, program, "backward"))
+    return GruScan(device, _launcher(program, "forward"), _launcher(program, "backward"))

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from agent.kernels import select_kernels
-from tests.agent.kernels.host import on_host
+from tests.agent.kernels.host import needs_linux, on_host
 
-COMPILED = ["cpu", "host-rising", "host-falling", pytest.param("cuda", marks=pytest.mark.gpu)]
+ON_HOST = [pytest.param(name, marks=needs_linux) for name in ("host-rising", "host-falling")]
+COMPILED = ["cpu", *ON_HOST, pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 class Backend:

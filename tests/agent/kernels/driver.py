@@ -9,6 +9,7 @@ import ctypes
 import functools
 import json
 import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -157,4 +158,4 @@ if __name__ == "__main__":
         main()
     finally:
         if unknown:
-            print("The stand-in lacks", sorted(unknown))
+            print("The stand-in lacks", sorted(unknown), file=sys.stderr)

@@ -3,13 +3,16 @@
 import ctypes
 import functools
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 
 SHIM = Path(__file__).with_name("host_shim.hpp")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the shim and cuda-core need Linux")
 
 
 @functools.cache

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.agent.kernels.host import HostProgram
+from tests.agent.kernels.host import HostProgram, needs_linux
+
+pytestmark = needs_linux
 
 
-@pytest.mark.skipif(torch.version.cuda is not None, reason="a CUDA build of torch may load the real driver")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the real driver is here, and test_gpu.py uses it")
 def test_nvrtc_compiles_and_cuda_core_launches_on_the_current_stream():
     command = [sys.executable, "-m", "tests.agent.kernels.driver"]
     result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)

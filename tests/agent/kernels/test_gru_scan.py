@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -92,6 +94,13 @@ def test_a_member_alone_gives_the_same_bits(compiled, hidden):
     # The last two gradients come from torch's own sums, which may round by batch size.
     assert_identical(alone[:3], [result[1:2] for result in together[:3]])
     assert_near(alone[3:], [result[1:2].double() for result in together[3:]])
+
+
+def test_a_network_that_holds_the_scan_can_be_copied(compiled):
+    problem = scan_problem(1, 2, 2, 4)
+    scan = copy.deepcopy(compiled.kernel("gru_scan"))
+    states = scan(*(tensor.to(compiled.device) for tensor in problem.values()))
+    assert_near([states], scan_in_float64(problem)[:1])
 
 
 def test_strided_inputs_and_gradients(compiled):

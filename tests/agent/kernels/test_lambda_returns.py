@@ -34,8 +34,8 @@ def test_an_episode_that_ends_on_the_middle_step(backend, terminated, truncated,
 def test_equals_a_float64_loop(backend, steps, environments):
     # One member for each (γ, λ), and the heads and the actor take the λs in different orders.
     gamma, mixing = torch.tensor(list(itertools.product([0, 0.95, 1], repeat=2))).T
-    if steps * environments > 100_000:
-        gamma, mixing = gamma[-2:], mixing[-2:]
+    if steps * environments > 20_000:  # the smaller sizes cover every pair
+        gamma, mixing = gamma[-1:], mixing[-1:]
     problem = returns_problem(len(gamma), steps, environments, 2)
     problem.update(gamma=gamma, lambdas=torch.stack([mixing, mixing.roll(1)], 1), gae_lambda=mixing.roll(2))
     never = torch.zeros_like(problem["terminated"])
