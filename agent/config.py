@@ -138,7 +138,7 @@ class Runtime:
 
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
     workers: int = setting(0, "processes that step Gymnasium environments; 0 for none", low=0, high=1024)
-    threads: int | None = setting(None, "CPU threads", "torch's choice", low=1, high=1024)
+    threads: int | None = setting(None, "CPU threads", "as many as the work can feed", low=1, high=1024)
     kernels: Literal["auto", "compiled", "reference"] = setting(
         "auto", "compiled kernels where they work, compiled or fail, or plain torch"
     )

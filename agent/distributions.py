@@ -11,7 +11,9 @@ from torch import Generator, Tensor, nn
 from envs.layout import Layout
 
 # Finite, because 0 * -inf would put NaN into the entropy and its gradient.
-_ILLEGAL = -1e8
+ILLEGAL = -1e8
+# On a continuous action, where it is the next step's input.
+ACTION_LIMIT = 10.0
 
 
 class Categorical(nn.Module):
@@ -46,7 +48,7 @@ class Categorical(nn.Module):
 
     def score(self, outputs: Tensor, mask: Tensor | None, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probability and the entropy, each `[M, ...]`."""
-        log_probs = self._by_part(outputs, mask, _ILLEGAL).log_softmax(-1)
+        log_probs = self._by_part(outputs, mask, ILLEGAL).log_softmax(-1)
         entropy = -(log_probs.exp() * log_probs).sum((-2, -1))
         return log_probs.gather(-1, actions.unsqueeze(-1)).sum((-2, -1)), entropy
 
@@ -88,10 +90,16 @@ class Gaussian(nn.Module):
         return log_prob, (log_normalizer + 0.5 * self.size).expand_as(log_prob)
 
     def features(self, actions: Tensor) -> Tensor:
-        return actions.clamp(-10, 10)
+        return actions.clamp(-ACTION_LIMIT, ACTION_LIMIT)
 
     def _log_std(self, like: Tensor) -> Tensor:
         return self.log_std.view(len(like), *(1,) * (like.ndim - 2), self.size)
+
+
+def score(
+    distribution: Categorical | Gaussian, outputs: Tensor, mask: Tensor | None, actions: Tensor
+) -> tuple[Tensor, Tensor]:
+    return distribution.score(outputs, mask, actions)
 
 
 def distribution_for(layout: Layout, members: int) -> Categorical | Gaussian:

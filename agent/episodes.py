@@ -1,5 +1,7 @@
 """Sums along episodes, which run across rollouts: the returns to log, and the scale of rewards."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -21,9 +23,11 @@ class Episodes(nn.Module):
 
     so_far: Tensor
 
-    def __init__(self, members: int, num_envs: int, gamma: float) -> None:
+    def __init__(
+        self, members: int, num_envs: int, gamma: float, running_sum: Callable[..., Tensor] = running_sum
+    ) -> None:
         super().__init__()
-        self.gamma = gamma
+        self.gamma, self.running_sum = gamma, running_sum
         self.register_buffer("so_far", torch.zeros(4, members, num_envs, dtype=torch.float64))
 
     def record(self, rewards: Tensor, starts: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,10 +37,10 @@ class Episodes(nn.Module):
         as `[M, 4]`; and at each step, the episode's rewards discounted backwards from it, as `[M, T, N]`.
         """
         rewards, keep = rewards.double(), (~starts).double()
-        lengths = running_sum(torch.ones_like(rewards), keep, self.so_far[0])
-        returns = running_sum(rewards, keep, self.so_far[1])
-        discounted = running_sum(rewards * self.gamma ** (lengths - 1), keep, self.so_far[2])
-        recent = running_sum(rewards, keep * self.gamma, self.so_far[3])
+        lengths = self.running_sum(torch.ones_like(rewards), keep, self.so_far[0])
+        returns = self.running_sum(rewards, keep, self.so_far[1])
+        discounted = self.running_sum(rewards * self.gamma ** (lengths - 1), keep, self.so_far[2])
+        recent = self.running_sum(rewards, keep * self.gamma, self.so_far[3])
         self.so_far.copy_(torch.stack([lengths, returns, discounted, recent])[:, :, -1])
         at_ends = torch.stack([torch.ones_like(rewards), returns, discounted, lengths], 1) * ended[:, None]
         return at_ends.sum((2, 3)), recent

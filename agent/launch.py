@@ -18,6 +18,7 @@ from agent.kernels import select_kernels
 from agent.progress import notify
 from agent.resources import choose_device, has_device, require_memory
 from agent.run import Outcome, Run
+from agent.threads import default_threads, using_threads
 from agent.trainer import Trainer
 from envs.batching import Probe, make_batch, probe
 from envs.errors import UsageError
@@ -112,13 +113,15 @@ def _trainer(
     device = choose_device(runtime.device)
     require_memory(config, found.layout, found.compiled, device)
     with ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(runtime.threads or torch.get_num_threads())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         batch = make_batch(recipe, found, config.population, config.num_envs, device, runtime.workers)
         stack.enter_context(closing(batch))
         kernels = select_kernels(device, runtime.kernels)
+        threads = runtime.threads or default_threads(config, found.layout)
+        stack.enter_context(
+            using_threads(threads, device.type == "cpu" and kernels.graphs and not found.layout.images)
+        )
         for message in (*kernels.fallbacks, *_notes(config, runtime, found)):
             notify(message)
         if not quiet:

@@ -4,11 +4,15 @@ Throughout the package M is members, T time, N environments, H the hidden size a
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
+
+if TYPE_CHECKING:
+    from agent.kernels import Kernels
 
 Streams = Sequence[Generator]
 RELU_GAIN = math.sqrt(2)
@@ -18,9 +22,8 @@ def orthogonal(streams: Streams, rows: int, columns: int, gain: float, blocks: i
     """`[M, rows, blocks * columns]`, each block orthogonal and each member drawn from its own stream."""
 
     def draw(stream: Generator) -> Tensor:
-        return torch.cat(
-            [nn.init.orthogonal_(torch.empty(rows, columns), gain, stream) for _ in range(blocks)], 1
-        )  # type: ignore[arg-type]
+        blanks = (torch.empty(rows, columns) for _ in range(blocks))
+        return torch.cat([nn.init.orthogonal_(blank, gain, stream) for blank in blanks], 1)
 
     return nn.Parameter(torch.stack([draw(stream) for stream in streams]))
 
@@ -30,17 +33,27 @@ def lecun_normal(streams: Streams, rows: int, columns: int) -> nn.Parameter:
     return nn.Parameter(torch.stack(draws) / math.sqrt(rows))
 
 
+def dense(inputs: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
+    """`inputs [M, B, I] @ weight [M, I, O] + bias [M, 1, O]`."""
+    outputs = torch.baddbmm(bias, inputs, weight)
+    return outputs.relu_() if relu else outputs
+
+
+def readout(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Values `[M, B, K]` from `hidden [M, B, K, H]`, `weight [M, 1, K, H]`, `bias [M, 1, K]`."""
+    return (hidden * weight).sum(-1) + bias
+
+
 class Dense(nn.Module):
     """`[M, B, inputs]` to `[M, B, outputs]`."""
 
-    def __init__(self, weight: nn.Parameter, relu: bool) -> None:
+    def __init__(self, weight: nn.Parameter, kernels: "Kernels", relu: bool) -> None:
         super().__init__()
-        self.weight, self.relu = weight, relu
+        self.weight, self.dense, self.relu = weight, kernels.dense, relu
         self.bias = nn.Parameter(torch.zeros(weight.shape[0], 1, weight.shape[2]))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = torch.baddbmm(self.bias, inputs, self.weight)
-        return outputs.relu_() if self.relu else outputs
+        return self.dense(inputs, self.weight, self.bias, self.relu)
 
 
 class Convolutions(nn.Module):
@@ -80,13 +93,13 @@ class Convolutions(nn.Module):
 class GRU(nn.Module):
     """Features `[M, T * N, H]` to states `[M, T, N, H]`, from `first [M, N, H]` and zero at `starts`."""
 
-    def __init__(self, streams: Streams, size: int, scan: Callable[..., Tensor]) -> None:
+    def __init__(self, streams: Streams, size: int, kernels: "Kernels") -> None:
         super().__init__()
-        self.project = Dense(lecun_normal(streams, size, 3 * size), relu=False)
+        self.project = Dense(lecun_normal(streams, size, 3 * size), kernels, relu=False)
         self.weight = orthogonal(streams, size, size, 1.0, blocks=3)
         # The other gates' recurrent biases would only duplicate their input biases.
         self.candidate_bias = nn.Parameter(torch.zeros(len(streams), size))
-        self.scan = scan
+        self.scan = kernels.gru_scan
 
     def forward(self, features: Tensor, first: Tensor, starts: Tensor) -> Tensor:
         inputs = self.project(features).view(*starts.shape, -1)
@@ -96,10 +109,10 @@ class GRU(nn.Module):
 class Memoryless(nn.Module):
     """Two dense layers with the GRU's signature."""
 
-    def __init__(self, streams: Streams, size: int) -> None:
+    def __init__(self, streams: Streams, size: int, kernels: "Kernels") -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            *(Dense(orthogonal(streams, size, size, 2.0), relu=True) for _ in range(2))
+            *(Dense(orthogonal(streams, size, size, 2.0), kernels, relu=True) for _ in range(2))
         )
 
     def forward(self, features: Tensor, first: Tensor, starts: Tensor) -> Tensor:

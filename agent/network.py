@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from agent.config import Config
 from agent.distributions import distribution_for
-from agent.kernels import Kernels
 from agent.layers import GRU, RELU_GAIN, Convolutions, Dense, Memoryless, Streams, orthogonal
 from agent.normalizers import Moments, RewardScale
 from agent.streams import Purpose, generator
 from envs.layout import Layout
+
+if TYPE_CHECKING:
+    from agent.kernels import Kernels
 
 
 class Carry(NamedTuple):
@@ -34,16 +36,20 @@ class Decision(NamedTuple):
 class Encoder(nn.Module):
     """Inputs `[M, B, features + images + previous action]` to `[M, B, H]`."""
 
-    def __init__(self, streams: Streams, config: Config, layout: Layout, previous_size: int) -> None:
+    def __init__(
+        self, streams: Streams, config: Config, layout: Layout, previous_size: int, kernels: "Kernels"
+    ) -> None:
         super().__init__()
         self.sizes = [layout.features, *map(math.prod, layout.images), previous_size]
         self.images = nn.ModuleList(stacks := [Convolutions(streams, shape) for shape in layout.images])
         size = layout.features + sum(stack.size for stack in stacks) + previous_size
         self.wide = None
         if config.encoder == "skip":
-            self.wide = Dense(orthogonal(streams, size, 2 * config.hidden_size, RELU_GAIN), relu=True)
+            self.wide = Dense(
+                orthogonal(streams, size, 2 * config.hidden_size, RELU_GAIN), kernels, relu=True
+            )
             size = 2 * config.hidden_size + layout.features
-        self.dense = Dense(orthogonal(streams, size, config.hidden_size, RELU_GAIN), relu=True)
+        self.dense = Dense(orthogonal(streams, size, config.hidden_size, RELU_GAIN), kernels, relu=True)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.images:
@@ -58,23 +64,24 @@ class Encoder(nn.Module):
 class ValueHeads(nn.Module):
     """States `[M, B, H]` to values `[M, B, K]`. The heads share no weights."""
 
-    def __init__(self, streams: Streams, size: int, heads: int) -> None:
+    def __init__(self, streams: Streams, size: int, heads: int, kernels: "Kernels") -> None:
         super().__init__()
-        self.hidden = Dense(orthogonal(streams, size, size, 2.0, blocks=heads), relu=True)
+        self.hidden = Dense(orthogonal(streams, size, size, 2.0, blocks=heads), kernels, relu=True)
         self.weight = nn.Parameter(
             orthogonal(streams, 1, size, 1.0, blocks=heads).detach().view(-1, 1, heads, size)
         )
         self.bias = nn.Parameter(torch.zeros(len(streams), 1, heads))
+        self.readout = kernels.readout
 
     def forward(self, states: Tensor) -> Tensor:
         hidden = self.hidden(states).unflatten(-1, self.weight.shape[-2:])
-        return (hidden * self.weight).sum(-1) + self.bias
+        return self.readout(hidden, self.weight, self.bias)
 
 
 class Network(nn.Module):
     """Every parameter and stored buffer has the member as its first axis."""
 
-    def __init__(self, config: Config, layout: Layout, seeds: Sequence[int], kernels: Kernels) -> None:
+    def __init__(self, config: Config, layout: Layout, seeds: Sequence[int], kernels: "Kernels") -> None:
         super().__init__()
         streams = [generator(seed, Purpose.WEIGHTS) for seed in seeds]
         size = config.hidden_size
@@ -85,16 +92,14 @@ class Network(nn.Module):
         normalized = config.normalize_observations and layout.features
         self.observed = Moments(self.members, layout.features) if normalized else None
         self.reward_scale = RewardScale(self.members)
-        self.encoder = Encoder(streams, config, layout, self.previous_size)
-        self.core = (
-            GRU(streams, size, kernels.gru_scan) if config.core == "gru" else Memoryless(streams, size)
-        )
+        self.encoder = Encoder(streams, config, layout, self.previous_size, kernels)
+        self.core = (GRU if config.core == "gru" else Memoryless)(streams, size, kernels)
         self.actor = nn.Sequential(
-            Dense(orthogonal(streams, size, size, 2.0), relu=True),
-            Dense(orthogonal(streams, size, self.distribution.size, 0.01), relu=False),
+            Dense(orthogonal(streams, size, size, 2.0), kernels, relu=True),
+            Dense(orthogonal(streams, size, self.distribution.size, 0.01), kernels, relu=False),
         )
         # Last, so that agents with one head and with two start from the same policy.
-        self.heads = ValueHeads(streams, size, config.heads or 1)
+        self.heads = ValueHeads(streams, size, config.heads or 1, kernels)
 
     def first_carry(self, num_envs: int) -> Carry:
         zeros = self.heads.bias.new_zeros

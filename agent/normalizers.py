@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 CLIP = 10.0
-_EPSILON = 1e-8
+EPSILON = 1e-8
 
 
 class Moments(nn.Module):
@@ -30,7 +30,7 @@ class Moments(nn.Module):
         self.variance += (spread - samples.shape[1] * self.variance) / self.count
 
     def standardize(self, samples: Tensor) -> Tensor:
-        return ((samples - self.mean) / (self.variance + _EPSILON).sqrt()).clamp_(-CLIP, CLIP).float()
+        return ((samples - self.mean) / (self.variance + EPSILON).sqrt()).clamp_(-CLIP, CLIP).float()
 
 
 class RewardScale(Moments):
@@ -41,4 +41,4 @@ class RewardScale(Moments):
 
     def unit(self) -> Tensor:
         """`[M, 1, 1]`. The floor keeps a constant return from being blown up without limit."""
-        return (self.variance.maximum(0.01 * self.mean.square()) + _EPSILON).sqrt().float()
+        return (self.variance.maximum(0.01 * self.mean.square()) + EPSILON).sqrt().float()

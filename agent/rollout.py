@@ -1,13 +1,13 @@
 """Acting in the environments for a fixed number of steps, and keeping all that the update needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from agent.network import Carry, Network
-from envs.batch import Batch
+from agent.network import Carry, Decision, Network
+from envs.batch import Batch, Step
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,45 @@ class Rollout:
     successors: Tensor
 
 
+class Stepper:
+    """The agent's half of a step, between the collector's buffers and its rollout."""
+
+    def __init__(self, collector: "Collector", network: Network) -> None:
+        self.collector, self.network = collector, network
+        self.decide: Callable[[Tensor], Decision] = self._decide  # or a graph of it
+
+    def _decide(self, noise: Tensor) -> Decision:
+        live = self.collector
+        self.network.observe(live.observation)
+        return self.network.act(live.observation, live.mask, live.carry, noise)
+
+    def act(self, time: int) -> Tensor:
+        """Choose this step's actions, keep what led to them, and carry the memory on."""
+        live, rollout = self.collector, self.collector.rollout
+        decision = self.decide(live.noise[:, time])
+        rollout.starts[:, time] = live.starts
+        rollout.inputs[:, time] = decision.inputs
+        rollout.states[:, time] = decision.memory
+        rollout.outputs[:, time] = decision.outputs
+        rollout.actions[:, time] = decision.actions
+        if rollout.masks is not None and live.mask is not None:
+            rollout.masks[:, time] = live.mask
+        carry = self.network.next_carry(decision, live.starts)
+        live.memory.copy_(carry.memory)
+        live.previous.copy_(carry.previous)
+        return decision.actions
+
+    def record(self, time: int, step: Step) -> None:
+        """Keep what the environments answered."""
+        live, rollout = self.collector, self.collector.rollout
+        rollout.rewards[:, time] = step.reward
+        rollout.terminated[:, time] = step.terminated
+        rollout.truncated[:, time] = step.truncated
+        rollout.successors[:, time] = step.successor
+        torch.logical_or(step.terminated, step.truncated, out=live.starts)
+        live.see(step)
+
+
 class Collector(nn.Module):
     """Its buffers are where the last rollout left off."""
 
@@ -36,7 +75,9 @@ class Collector(nn.Module):
     previous: Tensor
     starts: Tensor
 
-    def __init__(self, network: Network, num_envs: int, steps: int) -> None:
+    def __init__(
+        self, network: Network, num_envs: int, steps: int, stepper: Callable[..., Stepper] = Stepper
+    ) -> None:
         super().__init__()
         layout, carry = network.layout, network.first_carry(num_envs)
 
@@ -60,46 +101,32 @@ class Collector(nn.Module):
         self.register_buffer("mask", None if rollout.masks is None else rollout.masks[:, 0].clone())
         for name, tensor in carry._asdict().items():
             self.register_buffer(name, tensor)
+        self.noise = torch.zeros_like(rollout.outputs)
+        self.stepper = stepper(self, network)
+
+    @property
+    def carry(self) -> Carry:
+        return Carry(self.memory, self.previous, self.starts)
 
     def restart(self, batch: Batch, seeds: Sequence[Sequence[int]]) -> None:
-        step = batch.reset(seeds)
-        self._keep(step.observation, step.mask)
+        self.see(batch.reset(seeds))
         self.starts.fill_(True)
 
     @torch.no_grad()
     def collect(self, network: Network, batch: Batch, noise: Tensor) -> Rollout:
         """Take one step for each slice of `noise [M, T, N, size]`."""
-        rollout = self.rollout
-        rollout.first.copy_(self.memory)
-        observation, mask = self.observation, self.mask
-        carry = Carry(self.memory, self.previous, self.starts)
+        stepper = self.stepper
+        assert network is stepper.network
+        self.noise.copy_(noise)
+        self.rollout.first.copy_(self.memory)
         for time in range(noise.shape[1]):
-            network.observe(observation)
-            decision = network.act(observation, mask, carry, noise[:, time])
-            rollout.starts[:, time] = carry.starts
-            rollout.inputs[:, time] = decision.inputs
-            rollout.states[:, time] = decision.memory
-            rollout.outputs[:, time] = decision.outputs
-            rollout.actions[:, time] = decision.actions
-            if rollout.masks is not None:
-                rollout.masks[:, time] = mask
+            stepper.record(time, batch.step(stepper.act(time)))
+        return self.rollout
 
-            step = batch.step(decision.actions)
-            rollout.rewards[:, time] = step.reward
-            rollout.terminated[:, time] = step.terminated
-            rollout.truncated[:, time] = step.truncated
-            rollout.successors[:, time] = step.successor
-            observation, mask = step.observation, step.mask
-            carry = network.next_carry(decision, step.terminated | step.truncated)
-        self._keep(observation, mask)
-        for kept, latest in zip((self.memory, self.previous, self.starts), carry, strict=True):
-            kept.copy_(latest)
-        return rollout
-
-    def _keep(self, observation: Tensor, mask: Tensor | None) -> None:
-        self.observation.copy_(observation)
-        if self.mask is not None and mask is not None:
-            self.mask.copy_(mask)
+    def see(self, step: Step) -> None:
+        self.observation.copy_(step.observation)
+        if self.mask is not None and step.mask is not None:
+            self.mask.copy_(step.mask)
 
 
 @torch.no_grad()
@@ -124,3 +151,10 @@ def successor_values(network: Network, rollout: Rollout, values: Tensor, truncat
     chosen = following[:, times]
     following[:, times] = torch.where(unseen[:, times].unsqueeze(-1), fresh.view(chosen.shape), chosen)
     return following
+
+
+def pick(tensor: Tensor, envs: Tensor) -> Tensor:
+    """From `[M, T, N, ...]`, each member's own environments `envs [M, n]`: `[M, T, n, ...]`."""
+    members, steps, _, *rest = tensor.shape
+    index = envs.view(members, 1, -1, *(1,) * len(rest))
+    return tensor.gather(2, index.expand(members, steps, -1, *rest))

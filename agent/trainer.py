@@ -7,12 +7,14 @@ from torch import Tensor, nn
 
 from agent.config import Config
 from agent.episodes import Episodes
+from agent.graphs import Graphed, captures, send
 from agent.kernels import Kernels
-from agent.losses import LossWeights, Samples, discrepancy, ppo_loss, statistic_names
+from agent.losses import LossWeights, Samples, discrepancy, statistic_names
 from agent.network import Network
 from agent.optimizer import Adam
 from agent.rollout import Collector, Rollout, successor_values
 from agent.streams import Purpose, derive_seeds, generator
+from agent.threads import team
 from envs.batch import Batch
 
 
@@ -30,9 +32,9 @@ class Trainer:
         self.members = members = config.members()
         self.network = Network(config, batch.layout, [member.seed for member in members], kernels).to(device)
         self.parameters = list(self.network.parameters())
-        self.optimizer = Adam(self.parameters, config.max_grad_norm)
-        self.collector = Collector(self.network, config.num_envs, config.rollout_steps)
-        self.episodes = Episodes(len(members), config.num_envs, config.gamma).to(device)
+        self.optimizer = Adam(self.parameters, config.max_grad_norm, kernels.adam_step)
+        self.collector = Collector(self.network, config.num_envs, config.rollout_steps, kernels.stepper)
+        self.episodes = Episodes(len(members), config.num_envs, config.gamma, kernels.running_sum).to(device)
         self.streams = [generator(member.seed, Purpose.TRAINING) for member in members]
         self.updates = 0
 
@@ -40,7 +42,7 @@ class Trainer:
             return torch.tensor([getattr(member, name) for member in members], device=device)
 
         self.lr, self.gae_lambda = per_member("lr"), per_member("gae_lambda")
-        self.gamma = torch.full_like(self.lr, config.gamma)
+        self.gamma, self.ones = torch.full_like(self.lr, config.gamma), torch.ones_like(self.lr)
         self.lambdas = self.gae_lambda.unsqueeze(1)
         if config.heads == 2:
             self.lambdas = torch.tensor([config.lambdas] * len(members), device=device)
@@ -60,6 +62,16 @@ class Trainer:
         ]
         self._restart_episodes()
 
+        # These are the methods below, replayed as graphs where that is faster.
+        cuda, tape = captures(config, batch.layout, device) if kernels.graphs else (None, None)
+        network, collector, stepper = self.network, self.collector, self.collector.stepper
+        whole = cuda if getattr(batch, "capturable", False) else None
+        self.collect = Graphed("rollout", self._collect, whole, [network, collector, batch])
+        if cuda and not whole:
+            stepper.decide = Graphed("policy step", stepper.decide, cuda, [network])
+        self.assess = Graphed("λ-returns", self._assess, cuda, [network, self.episodes])
+        self.descend = Graphed("update", self._descend, cuda or tape, [network, self.optimizer])
+
     @property
     def steps(self) -> int:
         """Environment steps taken so far by each member."""
@@ -69,8 +81,8 @@ class Trainer:
         """Collect one rollout and learn from it."""
         noise, orders = self.draw()
         remaining = 1 - self.updates / self.config.updates if self.config.anneal_lr else 1.0
-        rollout = self.collector.collect(self.network, self.batch, noise)
-        report = self.learn(rollout, orders, self.lr * remaining)
+        with team.timed():
+            report = self.learn(self.collect(noise), orders, self.lr * remaining)
         self.updates += 1
         return report
 
@@ -80,23 +92,32 @@ class Trainer:
         shape = (config.rollout_steps, config.num_envs)
         noise = [self.network.distribution.noise(shape, stream) for stream in self.streams]
         keys = [torch.rand(config.epochs, config.num_envs, generator=stream) for stream in self.streams]
-        return torch.stack(noise).to(self.device), torch.stack(keys).argsort(stable=True).to(self.device)
+        return send(torch.stack(noise), self.device), send(
+            torch.stack(keys).argsort(stable=True), self.device
+        )
+
+    def _collect(self, noise: Tensor) -> Rollout:
+        return self.collector.collect(self.network, self.batch, noise)
 
     def learn(self, rollout: Rollout, orders: Tensor, rates: Tensor) -> Report:
-        ended = rollout.terminated | rollout.truncated
-        episodes, recent_returns = self.episodes.record(rollout.rewards, rollout.starts, ended)
-        if self.config.scale_rewards:
-            self.network.reward_scale.update(recent_returns.flatten(1).unsqueeze(-1))
-        samples = self.samples(rollout)
+        episodes, samples, summary = self.assess(rollout)
         minibatches = min(self.config.minibatches, self.config.num_envs)
         rows = [
             self.descend(rollout, samples, envs, rates)
             for order in orders.unbind(1)
             for envs in order.tensor_split(minibatches, 1)
         ]
+        return Report(episodes, torch.cat([torch.stack(rows).mean(0), rates[:, None], summary], 1))
+
+    def _assess(self, rollout: Rollout) -> tuple[Tensor, Samples, Tensor]:
+        """The episodes that ended, the samples to learn from, and the heads' discrepancy and means."""
+        ended = rollout.terminated | rollout.truncated
+        episodes, recent_returns = self.episodes.record(rollout.rewards, rollout.starts, ended)
+        if self.config.scale_rewards:
+            self.network.reward_scale.update(recent_returns.flatten(1).unsqueeze(-1))
+        samples = self.samples(rollout)
         values = samples.values.flatten(1, 2) * self.network.reward_scale.unit()
-        columns = [torch.stack(rows).mean(0), rates[:, None], discrepancy(values)[:, None], values.mean(1)]
-        return Report(episodes, torch.cat(columns, 1))
+        return episodes, samples, torch.cat([discrepancy(values)[:, None], values.mean(1)], 1)
 
     @torch.no_grad()
     def samples(self, rollout: Rollout) -> Samples:
@@ -111,27 +132,29 @@ class Trainer:
         targets, advantages = self.kernels.lambda_returns(
             rewards, values, following, terminated, truncated, self.gamma, self.lambdas, self.gae_lambda
         )
-        log_probs, _ = self.network.distribution.score(rollout.outputs, rollout.masks, rollout.actions)
+        log_probs, _ = self.kernels.score(
+            self.network.distribution, rollout.outputs, rollout.masks, rollout.actions
+        )
         return Samples(log_probs, values, targets, advantages)
 
     def replay(self, rollout: Rollout, envs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities, entropies and values along the sequences `envs [M, n]`, with today's weights."""
-        network = self.network
+        network, pick = self.network, self.kernels.pick
         first = pick(rollout.first.unsqueeze(1), envs).squeeze(1)
         states = network.unroll(pick(rollout.inputs, envs), first, pick(rollout.starts, envs))
         masks = None if rollout.masks is None else pick(rollout.masks, envs)
-        log_probs, entropy = network.distribution.score(
-            network.outputs(states), masks, pick(rollout.actions, envs)
+        log_probs, entropy = self.kernels.score(
+            network.distribution, network.outputs(states), masks, pick(rollout.actions, envs)
         )
         return log_probs, entropy, network.values(states)
 
-    def descend(self, rollout: Rollout, samples: Samples, envs: Tensor, rates: Tensor) -> Tensor:
+    def _descend(self, rollout: Rollout, samples: Samples, envs: Tensor, rates: Tensor) -> Tensor:
         """One step of Adam on a minibatch. Returns its statistics."""
         log_probs, entropy, values = (tensor.flatten(1, 2) for tensor in self.replay(rollout, envs))
-        chosen = Samples(*(pick(tensor, envs).flatten(1, 2) for tensor in samples))
-        loss, statistics = ppo_loss(log_probs, entropy, values, chosen, self.loss_weights)
+        chosen = Samples(*(self.kernels.pick(tensor, envs).flatten(1, 2) for tensor in samples))
+        loss, statistics = self.kernels.ppo_loss(log_probs, entropy, values, chosen, self.loss_weights)
         # Members share no weights, so the gradient of the sum is each member's own.
-        norms = self.optimizer.step(torch.autograd.grad(loss.sum(), self.parameters), rates)
+        norms = self.optimizer.step(torch.autograd.grad(loss, self.parameters, self.ones), rates)
         return torch.cat([statistics, norms.unsqueeze(1)], 1)
 
     def state_dict(self) -> dict[str, Any]:
@@ -163,10 +186,3 @@ class Trainer:
             derive_seeds(member.seed, Purpose.ENVIRONMENTS, count, self.updates) for member in self.members
         ]
         self.collector.restart(self.batch, seeds)
-
-
-def pick(tensor: Tensor, envs: Tensor) -> Tensor:
-    """From `[M, T, N, ...]`, each member's own environments `envs [M, n]`: `[M, T, n, ...]`."""
-    members, steps, _, *rest = tensor.shape
-    index = envs.view(members, 1, -1, *(1,) * len(rest))
-    return tensor.gather(2, index.expand(members, steps, -1, *rest))

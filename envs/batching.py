@@ -63,6 +63,7 @@ class GymBatch:
         ]
         masked = layout.masked
         self.group = Workers(recipe, labels, masked, workers) if workers else Group(recipe, labels, masked)
+        self._latest: tuple[Arrays, Step] | None = None
 
     def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
         return self._tensors(self.group.reset([seed for row in seeds for seed in row]))
@@ -80,12 +81,14 @@ class GymBatch:
         self.group.close()
 
     def _tensors(self, arrays: Arrays) -> Step:
-        observation, successor, reward, terminated, truncated, mask = (
-            torch.from_numpy(array.reshape(*self.shape, *array.shape[1:])).to(self.device) for array in arrays
-        )
-        return Step(
-            observation, successor, reward, terminated, truncated, mask if self.layout.masked else None
-        )
+        # An in-process group refills the same arrays, of which tensors on the CPU are views.
+        if self._latest is None or self._latest[0] is not arrays or self.device.type != "cpu":
+            *tensors, mask = (
+                torch.from_numpy(array.reshape(*self.shape, *array.shape[1:])).to(self.device)
+                for array in arrays
+            )
+            self._latest = arrays, Step._make([*tensors, mask if self.layout.masked else None])
+        return self._latest[1]
 
 
 def make_batch(

@@ -13,6 +13,8 @@ from envs.errors import EnvError
 from envs.observations import ContractError, ObservationEncoder
 from envs.registry import EnvRecipe, make_env
 
+_NUMBERS = (float, int, np.floating, np.integer)
+
 
 class Arrays(NamedTuple):
     """`envs.batch.Step` in NumPy, with one batch axis."""
@@ -58,6 +60,7 @@ class Group:
             truncated=np.zeros(count, bool),
             mask=np.ones((count, sum(self.decoder.choices) if masked else 0), bool),
         )
+        self._successors = list(self.out.successor)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         self.steps = 0
@@ -73,7 +76,7 @@ class Group:
 
     def step(self, actions: np.ndarray) -> Arrays:
         self.steps += 1
-        out = self.out
+        out, write = self.out, self.encoder.write
         for index, action in enumerate(self.decoder.decode(actions)):
             try:
                 result = self.envs[index].step(action)
@@ -82,16 +85,16 @@ class Group:
                         "step() must return (observation, reward, terminated, truncated, info)"
                     )
                 observation, reward, terminated, truncated, info = result
-                self.encoder.write(observation, out.successor[index])
-                out.reward[index] = reward if isinstance(reward, float | int) else _scalar(reward)
+                write(observation, self._successors[index])
+                out.reward[index] = reward if isinstance(reward, _NUMBERS) else _scalar(reward)
                 out.terminated[index], out.truncated[index] = bool(terminated), bool(truncated)
                 if terminated or truncated:
                     self._restart(index, None)
-                else:
-                    out.observation[index] = out.successor[index]
+                elif self.masked or "action_mask" in info:
                     self._read_mask(index, info)
             except Exception as error:
                 raise self._located(index, error) from None
+        np.copyto(out.observation, out.successor, where=~(out.terminated | out.truncated)[:, None])
         self._require_finite()
         return out
 

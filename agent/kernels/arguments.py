@@ -3,27 +3,32 @@
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
 
 def dense(
     name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """The tensor in row-major order, copied only if it is laid out otherwise."""
-    if tensor.shape != shape or tensor.dtype is not dtype or tensor.device != device:
-        raise _mismatch(name, tensor, shape, dtype, device)
+    require(name, tensor, shape, dtype, device)
     return tensor.contiguous()
 
 
 def dense_per_member(name: str, tensor: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
     """As `dense` for float32 vectors or matrices, but the members may lie any distance apart."""
-    if tensor.shape != shape or tensor.dtype is not torch.float32 or tensor.device != device:
-        raise _mismatch(name, tensor, shape, torch.float32, device)
+    require(name, tensor, shape, torch.float32, device)
     return tensor if tensor.stride()[1:] == (*shape[2:], 1) else tensor.contiguous()
 
 
-def _mismatch(
+def require(
     name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
-) -> ValueError:
-    return ValueError(
-        f"{name} must be {dtype} {list(shape)} on {device}, "
-        f"not {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
-    )
+) -> None:
+    if tensor.shape != shape or tensor.dtype is not dtype or tensor.device != device:
+        raise ValueError(
+            f"{name} must be {dtype} {list(shape)} on {device}, "
+            f"not {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
+        )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 
-class _Draws:
+class Draws:
     """Repeatable inputs from a private generator, which leaves the run's random streams alone."""
 
     def __init__(self, device: torch.device) -> None:
@@ -30,7 +30,7 @@ class _Draws:
 
 
 def lambda_returns(function: Callable[..., Any], device: torch.device) -> list[Tensor]:
-    draw = _Draws(device)
+    draw = Draws(device)
     members, _, _, heads = shape = 2, 19, 3, 2
     rewards, terminated, truncated = draw.signed(*shape[:3]), draw.flags(*shape[:3]), draw.flags(*shape[:3])
     values, next_values = (
@@ -42,7 +42,7 @@ def lambda_returns(function: Callable[..., Any], device: torch.device) -> list[T
 
 
 def gru_scan(function: Callable[..., Any], device: torch.device) -> list[Tensor]:
-    draw, results = _Draws(device), []
+    draw, results = Draws(device), []
     members, steps, environments = 2, 5, 5
     # CUDA has a version for each range of sizes; the CPU has one for all.
     for hidden in (21, 40, 100, 131) if device.type == "cuda" else (21,):

@@ -14,6 +14,10 @@ from agent.kernels.arguments import dense, dense_per_member
 SAVED = 5
 
 
+def _sum_rows(terms: Tensor) -> Tensor:
+    return terms.sum(1)
+
+
 @dataclass(frozen=True)
 class GruScan:
     """`reference.gru_scan` on float32 tensors. Both launchers take M, T, N and H, then addresses.
@@ -27,6 +31,8 @@ class GruScan:
     device: torch.device
     forward: Callable[..., None]
     backward: Callable[..., None]
+    product: Callable[[Tensor, Tensor], Tensor] = torch.bmm
+    sum_rows: Callable[[Tensor], Tensor] = _sum_rows
 
     def __call__(self, inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor, starts: Tensor) -> Tensor:
         shape, device = inputs.shape, self.device
@@ -106,6 +112,6 @@ class _Differentiable(torch.autograd.Function):
             first_gradient.data_ptr(),
         )
         # These two are sums over steps that no longer depend on each other.
-        weight_gradient = torch.bmm(saved[..., :hidden].mT, product_gradients)
-        bias_gradient = product_gradients[..., 2 * hidden :].sum(1)
+        weight_gradient = context.scan.product(saved[..., :hidden].mT, product_gradients)
+        bias_gradient = context.scan.sum_rows(product_gradients[..., 2 * hidden :])
         return None, input_gradients, first_gradient, weight_gradient, bias_gradient, None

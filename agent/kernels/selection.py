@@ -1,21 +1,33 @@
 """Chooses, for one device, between each compiled kernel and its plain twin.
 
-A kernel NAME consists of `reference.NAME`, `probes.NAME`, a module NAME with `build(device)` in `cpu` and
-in `cuda`, a line in TITLES and a field of `Kernels`.
+A kernel NAME consists of a field of `Kernels`, its twin in PLAIN, a line in TITLES, `probes.NAME`, and a
+module NAME with `build(device)` in `cpu` and in `cuda`. A piece is a kernel that only cuts torch's overhead
+on the CPU, which graphs do on a GPU. It has a line in PIECES and its probe in `piece_probes`.
 """
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from agent.kernels import probes, reference
+from agent import distributions, episodes, layers, losses, optimizer, rollout
+from agent.kernels import piece_probes, probes, reference
 from envs.errors import UsageError
 
 TITLES = {"lambda_returns": "λ-returns", "gru_scan": "GRU scan"}
+PIECES = {
+    "dense": "dense layers",
+    "readout": "value heads",
+    "stepper": "policy step",
+    "running_sum": "episode sums",
+    "pick": "minibatches",
+    "score": "log-probabilities",
+    "ppo_loss": "loss",
+    "adam_step": "optimiser",
+}
 BACKENDS = {"cpu": "compiled CPU (numba)", "cuda": "CUDA kernel (NVRTC)"}
 PACKAGES = {"cpu": "numba", "cuda": "'cuda-core[cu{major}]'"}
 TOLERANCE = 1e-4
@@ -23,14 +35,41 @@ TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Kernels:
-    """The implementations in use. Their twins in `reference` document the arguments."""
+    """The implementations in use. Their twins in PLAIN document the arguments."""
 
     lambda_returns: Callable[..., tuple[Tensor, Tensor]]
     gru_scan: Callable[..., Tensor]
+    dense: Callable[..., Tensor]
+    readout: Callable[..., Tensor]
+    stepper: Callable[..., rollout.Stepper]
+    running_sum: Callable[..., Tensor]
+    pick: Callable[[Tensor, Tensor], Tensor]
+    score: Callable[..., tuple[Tensor, Tensor]]
+    ppo_loss: Callable[..., tuple[Tensor, Tensor]]
+    adam_step: Callable[..., Tensor]
     summary: str
     """One line that says which implementations these are."""
     fallbacks: tuple[str, ...]
     """For each compiled kernel that could not be used, a sentence with the cause and the cure."""
+    graphs: bool
+    """Whether the trainer should replay its work as graphs."""
+
+
+PLAIN = Kernels(
+    lambda_returns=reference.lambda_returns,
+    gru_scan=reference.gru_scan,
+    dense=layers.dense,
+    readout=layers.readout,
+    stepper=rollout.Stepper,
+    running_sum=episodes.running_sum,
+    pick=rollout.pick,
+    score=distributions.score,
+    ppo_loss=losses.ppo_loss,
+    adam_step=optimizer.adam_step,
+    summary="; ".join(f"{title}: plain torch" for title in TITLES.values()),
+    fallbacks=(),
+    graphs=False,
+)
 
 
 class _UnusableError(Exception):
@@ -47,32 +86,37 @@ def select_kernels(
     """
     if choice not in ("auto", "compiled", "reference"):
         raise UsageError(f"Unknown choice of kernels {choice!r}. Use auto, compiled or reference.")
-    functions, summary, fallbacks = {}, [], []
-    for name, title in TITLES.items():
-        functions[name], label = getattr(reference, name), "plain torch"
-        if choice != "reference":
-            try:
-                functions[name], label = _checked(name, device), BACKENDS[device.type]
-            except _UnusableError as error:
-                if choice == "compiled":
-                    raise UsageError(f"Cannot use the compiled {title}: {error}") from error
-                fallbacks.append(
-                    f"FALLING BACK to plain torch for the {title}, which is much slower: {error}"
-                )
-                label += " (fallback)"
-        summary.append(f"{title}: {label}")
-    return Kernels(**functions, summary="; ".join(summary), fallbacks=tuple(fallbacks))
+    if choice == "reference":
+        return PLAIN
+    titles = TITLES | PIECES if device.type == "cpu" else TITLES
+    functions: dict[str, Any] = {}
+    fallbacks = []
+    for name, title in titles.items():
+        try:
+            functions[name] = _checked(name, device)
+        except _UnusableError as error:
+            if choice == "compiled":
+                raise UsageError(f"Cannot use the compiled {title}: {error}") from error
+            fallbacks.append(f"FALLING BACK to plain torch for the {title}, which is much slower: {error}")
+    summary = [
+        f"{title}: {BACKENDS[device.type] if name in functions else 'plain torch (fallback)'}"
+        for name, title in titles.items()
+        if name in TITLES or name not in functions
+    ]
+    # A tape gains nothing on torch's own operations; a CUDA graph does.
+    graphs = device.type == "cuda" or not fallbacks
+    return replace(PLAIN, **functions, summary="; ".join(summary), fallbacks=tuple(fallbacks), graphs=graphs)
 
 
 def _checked(name: str, device: torch.device) -> Callable[..., Any]:
     device = _resolved(device)
-    probe = getattr(probes, name)
+    probe = getattr(piece_probes if name in PIECES else probes, name)
     try:
         function = importlib.import_module(f"agent.kernels.{device.type}.{name}").build(device)
         with torch.inference_mode(False), torch.enable_grad():
             # The twin runs on the CPU, where TF32 cannot blur the comparison.
             pairs = zip(
-                probe(function, device), probe(getattr(reference, name), torch.device("cpu")), strict=True
+                probe(function, device), probe(getattr(PLAIN, name), torch.device("cpu")), strict=True
             )
             gap = torch.stack([(got.cpu() - wanted).abs().max() for got, wanted in pairs]).max().item()
     except ImportError as error:

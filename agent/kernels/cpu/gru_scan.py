@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 
+from agent.kernels.cpu.dense import gate_and_sum, product
 from agent.kernels.cpu.launch import Kernel, threads_for
 from agent.kernels.cpu.matrix import multiply, multiply_packed, pack, pack_transposed, padded
 from agent.kernels.cpu.simd import (
@@ -67,7 +68,7 @@ def _forward(
     packed = memories + SLOTS * padded(hidden)
     packing = steps * count >= PACKING_ROWS
     if packing:
-        pack(packed, weight, hidden, 3 * hidden)
+        pack(packed, weight, hidden, 3 * hidden, 3 * hidden)
 
     live, seen, backwards = 0, 0, True
     while True:
@@ -142,7 +143,7 @@ def _backward(
     rows, carries = as_integers(scratch), scratch + 2 * SLOTS
     products = carries + SLOTS * width
     packed = products + SLOTS * padded(3 * hidden)
-    pack_transposed(packed, weight + member * weight_stride, 3 * hidden, hidden)
+    pack_transposed(packed, weight + member * weight_stride, 3 * hidden, hidden, 3 * hidden)
 
     live, seen, backwards = 0, 0, True
     while True:
@@ -209,4 +210,6 @@ def _launcher(kernel: Kernel) -> Callable[..., None]:
 
 
 def build(device: torch.device) -> GruScan:
-    return GruScan(device, _launcher(_forward), _launcher(_backward))
+    return GruScan(
+        device, _launcher(_forward), _launcher(_backward), product, lambda terms: gate_and_sum(terms)[1][:, 0]
+    )

@@ -7,15 +7,16 @@ import ctypes
 import inspect
 import struct
 import threading
-from collections.abc import Callable
-from typing import Annotated, Any, get_args
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_args
 
 import numba
 import torch
 from llvmlite import ir
 from numba.core import types
 
-from agent.kernels.cpu.simd import LANES, intrinsic
+from agent.kernels.cpu.simd import LANES, Floats, Words, intrinsic
+from agent.threads import team
 
 MAX_ARGUMENTS = 24
 # Multiply-adds below which waking other threads costs more than it saves.
@@ -23,7 +24,7 @@ PARALLEL_WORK = 400_000
 
 # A launch is described by an array of 64-bit words: these seven, then the kernel's arguments.
 NEXT_JOB, NEXT_WORKER, JOBS, WORKERS, FUNCTION, SCRATCH, SCRATCH_BYTES, HEADER = range(8)
-Words = Annotated[Any, types.CPointer(types.int64)]
+WORDS = HEADER + MAX_ARGUMENTS
 
 
 def _compile(function: Callable[..., None]) -> Any:
@@ -48,9 +49,7 @@ def _run_job(typing: Any, words: Any, job: Any, scratch: Any) -> Any:
     # Every 64-bit C convention passes pointers as it does integers, and lets a callee ignore extra ones.
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         word = ir.IntType(64)
-        block = [
-            builder.load(builder.gep(values[0], [word(index)])) for index in range(HEADER + MAX_ARGUMENTS)
-        ]
+        block = [builder.load(builder.gep(values[0], [word(index)])) for index in range(WORDS)]
         kind = ir.FunctionType(ir.VoidType(), [word] * (2 + MAX_ARGUMENTS))
         builder.call(builder.inttoptr(block[FUNCTION], kind.as_pointer()), [*values[1:], *block[HEADER:]])
 
@@ -86,28 +85,38 @@ class _Workspace(threading.local):
     """Memory that one calling thread reuses from launch to launch."""
 
     def __init__(self) -> None:
-        self.words = (ctypes.c_int64 * (HEADER + MAX_ARGUMENTS))()
+        self.words = (ctypes.c_int64 * WORDS)()
         self.reserve(0)
 
     def reserve(self, size: int) -> None:
-        self.scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
-        self.size, self.address = size, self.scratch.data_ptr()
+        self.scratch, line = ctypes.create_string_buffer(size + 4 * LANES), 4 * LANES
+        self.size, self.address = size, (ctypes.addressof(self.scratch) + line - 1) // line * line
+
+
+class _Recording(threading.local):
+    launches: "list[Launch] | None" = None  # set while a tape is being made
 
 
 _run_on_threads = _find_openmp()
 _run_here = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_worker.address)
 _workspace = _Workspace()
+recording = _Recording()
+
+
+def bits(number: float) -> int:
+    """A number as a kernel's argument, which `simd.as_double` turns back."""
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 def threads_for(work: int) -> int:
     """How many threads `work` multiply-adds deserve."""
     if work < PARALLEL_WORK or _run_on_threads is None:
         return 1
-    return min(torch.get_num_threads(), 2 * work // PARALLEL_WORK)
+    return min(team.threads(), 2 * work // PARALLEL_WORK)
 
 
 class Kernel:
-    """Decorates `function(job, scratch, *arguments)`, whose annotations are `int`, `Floats` or `Flags`.
+    """Decorates `function(job, scratch, *arguments)`, whose annotations are `int` or `simd`'s pointers.
 
     Jobs must not depend on each other. numba renews its cache when the function's own file changes.
     """
@@ -122,6 +131,8 @@ class Kernel:
 
     def launch(self, jobs: int, threads: int, scratch_floats: int, *arguments: int) -> None:
         """Runs jobs 0 to `jobs` − 1. Each thread has its own uninitialised, aligned scratch memory."""
+        if recording.launches is not None:
+            recording.launches.append(Launch(self, jobs, threads, scratch_floats, arguments))
         workspace, scratch_bytes = _workspace, 4 * (scratch_floats + -scratch_floats % LANES)
         if threads > jobs:
             threads = jobs
@@ -130,7 +141,55 @@ class Kernel:
         words = workspace.words
         self._pack(words, 0, 0, 0, jobs, threads, self._address, workspace.address, scratch_bytes, *arguments)
         if threads > 1:
-            # Always torch's whole team: a smaller one would make OpenMP end threads and start them again.
-            _run_on_threads(_worker.address, words, torch.get_num_threads(), 0)
+            # Always the whole team: a smaller one would make OpenMP end threads and start them again.
+            _run_on_threads(_worker.address, words, team.threads(), 0)
         else:
             _run_here(words)
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    jobs: int
+    threads: int
+    scratch_floats: int
+    arguments: tuple[int, ...]
+
+
+@intrinsic
+def _address(typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, signature, values: builder.ptrtoint(
+        values[0], ir.IntType(64)
+    )
+
+
+@Kernel
+def _follow(member: int, scratch: Floats, members: int, count: int, launches: Words) -> None:
+    for index in range(count):
+        words = launches + index * WORDS
+        share = words[JOBS] // members
+        for job in range(member * share, (member + 1) * share):
+            _run_job(words, job, _address(scratch))
+
+
+class Chain:
+    """Launches to repeat in order. A thread takes one member through them all, while its data is in cache."""
+
+    def __init__(self, launches: Sequence[Launch], members: int) -> None:
+        if any(launch.jobs % members for launch in launches):
+            raise RuntimeError("a kernel's jobs do not go member by member")
+        self._launches, self._members = tuple(launches), members
+        self._threads = max(launch.threads for launch in launches)
+        self._scratch = max(launch.scratch_floats for launch in launches)
+        self._table = (ctypes.c_int64 * (WORDS * len(launches)))()
+        for index, (kernel, jobs, _, _, arguments) in enumerate(launches):
+            kernel._pack(self._table, 8 * WORDS * index, 0, 0, jobs, 0, kernel._address, 0, 0, *arguments)
+        self._arguments = (members, len(launches), ctypes.addressof(self._table))
+
+    def run(self) -> None:
+        threads = threads_for(2**62)
+        if min(threads, self._threads) <= self._members:
+            _follow.launch(self._members, threads, self._scratch, *self._arguments)
+            return
+        # There are too few members to go round, so the threads share each launch.
+        for kernel, jobs, wanted, scratch, arguments in self._launches:
+            kernel.launch(jobs, min(threads, wanted), scratch, *arguments)

@@ -4,78 +4,167 @@ Every output is summed in the same order whatever tile holds it, so a row's resu
 which rows are multiplied beside it.
 """
 
+import math
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils, types
 
-from agent.kernels.cpu.simd import FUSE, LANES, Floats, helper, intrinsic, load, spread, store, vector_at
+from agent.kernels.cpu.simd import (
+    FUSE,
+    INT32,
+    LANES,
+    Floats,
+    helper,
+    intrinsic,
+    load,
+    spread,
+    store,
+    vector_at,
+)
 
 # Rows of an unpacked matrix read side by side: few enough for the processor to prefetch them all.
 BAND = 16
 
 
 @intrinsic(prefer_literal=True)
-def _tile(typing: Any, rows: Any, vectors: Any, out: Any, left: Any, right: Any, strides: Any) -> Any:
-    """out += left @ right for `rows` × `vectors` vectors of output, which stay in registers throughout."""
+def _tile(
+    typing: Any,
+    rows: Any,
+    vectors: Any,
+    out: Any,
+    start: Any,
+    left: Any,
+    right: Any,
+    floor: Any,
+    strides: Any,
+) -> Any:
+    """out = max(start + left @ right, floor) for `rows` × `vectors` vectors, which stay in registers."""
     cells = [(row, column) for row in range(rows.literal_value) for column in range(vectors.literal_value)]
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        out, left, right = values[2:5]
-        depth, out_stride, left_stride, right_stride, panel_stride = cgutils.unpack_tuple(builder, values[5])
+        out, start, left, right, floor = values[2:7]
+        depth, out_stride, start_stride, left_stride, left_step, right_stride, panel_stride = (
+            cgutils.unpack_tuple(builder, values[7])
+        )
 
         def advance(pointer: Any, count: int, stride: Any) -> Any:
             return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
 
-        lanes = depth.type(LANES)
-        outputs = [vector_at(builder, advance(advance(out, r, out_stride), c, lanes)) for r, c in cells]
-        sums = [cgutils.alloca_once_value(builder, builder.load(output, align=4)) for output in outputs]
+        def tile_at(pointer: Any, stride: Any) -> list[Any]:
+            return [
+                vector_at(builder, advance(advance(pointer, r, stride), c, depth.type(LANES)))
+                for r, c in cells
+            ]
+
+        sums = [
+            cgutils.alloca_once_value(builder, builder.load(cell, align=4))
+            for cell in tile_at(start, start_stride)
+        ]
         with cgutils.for_range(builder, depth) as loop:
-            factors = builder.gep(left, [loop.index])
+            factors = builder.gep(left, [builder.mul(loop.index, left_step)])
             weights = builder.gep(right, [builder.mul(loop.index, right_stride)])
             for (row, column), total in zip(cells, sums, strict=True):
                 factor = spread(builder, builder.load(advance(factors, row, left_stride)))
                 weight = builder.load(vector_at(builder, advance(weights, column, panel_stride)), align=4)
                 product = builder.fmul(factor, weight, flags=FUSE)
                 builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
-        for output, total in zip(outputs, sums, strict=True):
-            builder.store(builder.load(total), output, align=4)
+        floor = spread(builder, floor)
+        for output, total in zip(tile_at(out, out_stride), map(builder.load, sums), strict=True):
+            # A NaN fails the comparison and so survives.
+            builder.store(
+                builder.select(builder.fcmp_ordered(">", floor, total), floor, total), output, align=4
+            )
 
-    return types.void(rows, vectors, out, left, right, strides), emit
+    return types.void(
+        rows, vectors, out, start, left, right, types.float32, types.UniTuple(types.int64, 7)
+    ), emit
+
+
+@intrinsic
+def _transpose(typing: Any, packed: Any, matrix: Any, stride: Any) -> Any:
+    """Writes the first four columns of LANES rows as four vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        packed, matrix, stride = values
+        quad = ir.VectorType(ir.FloatType(), 4).as_pointer()
+
+        def shuffle(first: Any, second: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+
+        def joined(rows: range) -> Any:
+            if len(rows) == 1:
+                row = builder.gep(matrix, [builder.mul(stride, stride.type(rows[0]))])
+                return builder.load(builder.bitcast(row, quad), align=4)
+            half = len(rows) // 2
+            return shuffle(joined(rows[:half]), joined(rows[half:]), list(range(4 * len(rows))))
+
+        # What is left is a 4 × 4 transposition within each group of four lanes, which processors do fast.
+        lines = [joined(range(first, LANES, 4)) for first in range(4)]
+        for _ in range(2):
+            lines = [
+                shuffle(
+                    lines[i // 2],
+                    lines[i // 2 + 2],
+                    [k // 4 * 4 + i % 2 * 2 + k % 4 // 2 + k % 2 * LANES for k in range(LANES)],
+                )
+                for i in range(4)
+            ]
+        for index, line in enumerate(lines):
+            builder.store(
+                line, vector_at(builder, builder.gep(packed, [stride.type(index * LANES)])), align=4
+            )
+
+    return types.void(packed, matrix, types.int64), emit
 
 
 @helper
-def _panels(out: Floats, left: Floats, right: Floats, rows: int, panels: int, strides: Any) -> int:
-    """Multiplies all rows by as many of the next `panels` as suits them, and returns how many."""
-    _, out_stride, left_stride, _, _ = strides
+def multiply_panels(
+    out: Floats,
+    start: Floats,
+    left: Floats,
+    right: Floats,
+    rows: int,
+    panels: int,
+    floor: float,
+    strides: Any,
+) -> int:
+    """Multiplies all rows by as many of the next `panels` as suits them, and returns how many.
+
+    `strides`: the depth; from row to row in `out`, `start` and `left`; from column to column in `left`;
+    from row to row and from panel to panel in `right`.
+    """
+    _, out_stride, start_stride, left_stride, _, _, _ = strides
     # Few rows need wide tiles, or each multiply-add would wait for the one before it.
     if rows == 1 and panels >= 4:
-        _tile(1, 4, out, left, right, strides)
+        _tile(1, 4, out, start, left, right, floor, strides)
         return 4
     if rows <= 3 and panels >= 2:
         if rows == 1:
-            _tile(1, 2, out, left, right, strides)
+            _tile(1, 2, out, start, left, right, floor, strides)
         elif rows == 2:
-            _tile(2, 2, out, left, right, strides)
+            _tile(2, 2, out, start, left, right, floor, strides)
         else:
-            _tile(3, 2, out, left, right, strides)
+            _tile(3, 2, out, start, left, right, floor, strides)
         return 2
     while rows > 0:
         if rows == 6 or rows > 9:
-            _tile(6, 1, out, left, right, strides)
+            _tile(6, 1, out, start, left, right, floor, strides)
             done = 6
         elif rows == 5 or rows == 9:
-            _tile(5, 1, out, left, right, strides)
+            _tile(5, 1, out, start, left, right, floor, strides)
             done = 5
         elif rows >= 4:
-            _tile(4, 1, out, left, right, strides)
+            _tile(4, 1, out, start, left, right, floor, strides)
             done = 4
         elif rows == 3:
-            _tile(3, 1, out, left, right, strides)
+            _tile(3, 1, out, start, left, right, floor, strides)
             done = 3
         else:
-            _tile(1, 1, out, left, right, strides)
+            _tile(1, 1, out, start, left, right, floor, strides)
             done = 1
-        out, left, rows = out + done * out_stride, left + done * left_stride, rows - done
+        out, start = out + done * out_stride, start + done * start_stride
+        left, rows = left + done * left_stride, rows - done
     return 1
 
 
@@ -89,13 +178,11 @@ def multiply(out: Floats, left: Floats, right: Floats, rows: int, depth: int, wi
     """out [rows, padded(width)] += left [rows, depth] @ right [depth, width], with `right` read in place."""
     stride, whole = padded(width), width // LANES
     for top in range(0, depth, BAND):
-        strides = (min(BAND, depth - top), stride, depth, width, LANES)
+        strides = (min(BAND, depth - top), stride, stride, depth, 1, width, LANES)
         panel = 0
         while panel < whole:
-            column = panel * LANES
-            panel += _panels(
-                out + column, left + top, right + top * width + column, rows, whole - panel, strides
-            )
+            sums, weights = out + panel * LANES, right + top * width + panel * LANES
+            panel += multiply_panels(sums, sums, left + top, weights, rows, whole - panel, -math.inf, strides)
     column = whole * LANES
     for row in range(rows if column < width else 0):
         total = load(out + row * stride + column, LANES)
@@ -113,36 +200,35 @@ def multiply_packed(
     Callers alternate `backwards`, so that a pass begins with what the last one left in the cache.
     """
     panels = padded(width) // LANES
-    strides = (depth, panels * LANES, depth, LANES, depth * LANES)
+    strides = (depth, panels * LANES, panels * LANES, depth, 1, LANES, depth * LANES)
     groups = (panels + 3) // 4
     for group in range(groups):
         panel = 4 * (groups - 1 - group if backwards else group)
         end = min(panel + 4, panels)
         while panel < end:
-            panel += _panels(
-                out + panel * LANES, left, right + panel * depth * LANES, rows, end - panel, strides
-            )
+            sums, weights = out + panel * LANES, right + panel * depth * LANES
+            panel += multiply_panels(sums, sums, left, weights, rows, end - panel, -math.inf, strides)
 
 
 @helper
-def pack(packed: Floats, matrix: Floats, depth: int, width: int) -> None:
+def pack(packed: Floats, matrix: Floats, depth: int, width: int, stride: int) -> None:
     """Rearranges [depth, width] into consecutive panels [depth, LANES], padding the last with zeros."""
     for top in range(0, depth, BAND):
         for column in range(0, width, LANES):
             for index in range(top, min(top + BAND, depth)):
-                line = load(matrix + index * width + column, width - column)
+                line = load(matrix + index * stride + column, width - column)
                 store(packed + column * depth + index * LANES, LANES, line)
 
 
 @helper
-def pack_transposed(packed: Floats, matrix: Floats, depth: int, width: int) -> None:
+def pack_transposed(packed: Floats, matrix: Floats, depth: int, width: int, stride: int) -> None:
     """As `pack`, for a matrix stored as [width, depth]."""
     for column in range(0, width, LANES):
-        for index in range(depth):
-            line, source = packed + column * depth + index * LANES, matrix + column * depth + index
-            if column + LANES <= width:
-                for lane in range(LANES):
-                    line[lane] = source[lane * depth]
-            else:
-                for lane in range(LANES):
-                    line[lane] = source[lane * depth] if column + lane < width else 0.0
+        panel, source = packed + column * depth, matrix + column * stride
+        whole = depth // 4 * 4 if column + LANES <= width else 0
+        for index in range(0, whole, 4):
+            _transpose(panel + index * LANES, source + index, stride)
+        for index in range(whole, depth):
+            store(panel + index * LANES, LANES, 0.0)
+            for lane in range(min(LANES, width - column)):
+                panel[index * LANES + lane] = source[lane * stride + index]

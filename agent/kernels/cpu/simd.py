@@ -14,6 +14,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 Floats = Annotated[Any, types.CPointer(types.float32)]
 Flags = Annotated[Any, types.CPointer(types.uint8)]
+Doubles = Annotated[Any, types.CPointer(types.float64)]
+Words = Annotated[Any, types.CPointer(types.int64)]
 
 LANES = 16  # one cache line
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -145,6 +147,67 @@ def as_integers(typing: Any, pointer: Any) -> Any:
         return builder.bitcast(values[0], ir.IntType(64).as_pointer())
 
     return types.CPointer(types.int64)(pointer), emit
+
+
+@intrinsic
+def as_floats(typing: Any, address: Any) -> Any:
+    return types.CPointer(types.float32)(
+        types.int64
+    ), lambda context, builder, signature, values: builder.inttoptr(values[0], ir.FloatType().as_pointer())
+
+
+@intrinsic
+def as_double(typing: Any, word: Any) -> Any:
+    """Undoes `launch.bits`."""
+    return types.float64(types.int64), lambda context, builder, signature, values: builder.bitcast(
+        values[0], ir.DoubleType()
+    )
+
+
+@intrinsic
+def move(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copies `count` items of any type between places that do not overlap."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cgutils.raw_memcpy(builder, values[0], values[1], values[2], target.dtype.bitwidth // 8)
+
+    return types.void(target, target, types.int64), emit
+
+
+@intrinsic
+def filled(typing: Any, number: Any) -> Any:
+    return vector(types.float32), lambda context, builder, signature, values: spread(builder, values[0])
+
+
+@intrinsic
+def root(typing: Any, value: Any) -> Any:
+    return vector(vector), lambda context, builder, signature, values: _call(
+        builder, f"llvm.sqrt.v{LANES}f32", VECTOR, values[0]
+    )
+
+
+@intrinsic
+def total(typing: Any, value: Any) -> Any:
+    """The sum of the lanes, added by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes, half = values[0], LANES // 2
+        while half:
+            order = INDICES([(lane + half) % LANES for lane in range(LANES)])
+            lanes, half = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, order)), half // 2
+        return builder.extract_element(lanes, INT32(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def where_positive(typing: Any, gate: Any, value: Any) -> Any:
+    """`value`, but zero in the lanes where `gate` is zero or less."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<=", values[0], VECTOR(None)), VECTOR(None), values[1])
+
+    return vector(vector, vector), emit
 
 
 @intrinsic

@@ -1,0 +1,121 @@
+"""The optimiser on the CPU: one pass over the gradients for their norm, and one for the clip and Adam.
+
+A job takes one run of a member's gradients where autograd left them. The runs do not depend on the number
+of threads, so neither does the norm.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agent.kernels.arguments import CPU, dense, require
+from agent.kernels.cpu.launch import Kernel, bits, threads_for
+from agent.kernels.cpu.simd import (
+    LANES,
+    Doubles,
+    Flags,
+    Floats,
+    Words,
+    as_double,
+    as_floats,
+    filled,
+    load,
+    root,
+    store,
+    total,
+)
+from agent.optimizer import BETAS, EPSILON, Adam
+
+RUN = 2**14
+# A run's row in the table: its address for member 0, the distance between members, its length, its place.
+ADDRESS, STRIDE, LENGTH, PLACE, FIELDS = range(5)
+
+
+@Kernel
+def _measure(job: int, scratch: Floats, runs: int, table: Words, squares: Floats) -> None:
+    run, sums = table + job % runs * FIELDS, filled(0.0)
+    gradients, length = as_floats(run[ADDRESS]) + job // runs * run[STRIDE], run[LENGTH]
+    for index in range(0, length, LANES):
+        gradient = load(gradients + index, length - index)
+        sums = sums + gradient * gradient
+    squares[job] = total(sums)
+
+
+@Kernel
+def _move(
+    job: int,
+    scratch: Floats,
+    runs: int,
+    table: Words,
+    squares: Floats,
+    size: int,
+    max_norm_bits: int,
+    first_beta_bits: int,
+    second_beta_bits: int,
+    epsilon_bits: int,
+    steps: Doubles,
+    frozen: Flags,
+    weights: Floats,
+    first_moment: Floats,
+    second_moment: Floats,
+    rates: Floats,
+    norms: Floats,
+) -> None:
+    member, run = job // runs, table + job % runs * FIELDS
+    square = squares[member * runs]
+    for other in range(member * runs + 1, (member + 1) * runs):
+        square += squares[other]
+    norm = math.sqrt(square)
+    # Each of a member's jobs comes to this same answer, whether or not the first has stored it yet.
+    stopped = frozen[member] != 0 or not math.isfinite(norm)
+    if job % runs == 0:
+        norms[member], frozen[member] = norm, stopped
+    first_beta, second_beta = as_double(first_beta_bits), as_double(second_beta_bits)
+    scale, epsilon = min(as_double(max_norm_bits) / (norm + 1e-6), 1.0), as_double(epsilon_bits)
+    rate = rates[member] / (1 - first_beta ** (steps[0] + 1))
+    correction = 1 / (1 - second_beta ** (steps[0] + 1))
+    gradients, length = as_floats(run[ADDRESS]) + member * run[STRIDE], run[LENGTH]
+    begin = member * size + run[PLACE]
+    for index in range(0, length, LANES):
+        left, cell = length - index, begin + index
+        gradient = filled(0.0) if stopped else scale * load(gradients + index, left)
+        first, second = load(first_moment + cell, left), load(second_moment + cell, left)
+        first = first + (1 - first_beta) * (gradient - first)
+        second = second + (1 - second_beta) * (gradient * gradient - second)
+        store(first_moment + cell, left, first)
+        store(second_moment + cell, left, second)
+        if not stopped:
+            change = first / (root(correction * second) + epsilon)
+            store(weights + cell, left, load(weights + cell, left) - rate * change)
+
+
+def adam_step(adam: Adam, gradients: Sequence[Tensor], rates: Tensor) -> Tensor:
+    members, size = adam.weights.shape
+    require("weights", adam.weights, (members, size), torch.float32, CPU)
+    rates = dense("rates", rates, (members,), torch.float32, CPU)
+    parts = [dense("gradient", part, (members, *part.shape[1:]), torch.float32, CPU) for part in gradients]
+    rows, place = [], 0
+    for part in parts:
+        length = part.numel() // members
+        for done in range(0, length, RUN):
+            rows.append((part.data_ptr() + 4 * done, length, min(RUN, length - done), place + done))
+        place += length
+    if place != size:
+        raise ValueError(f"each member has {size} weights, but {place} gradients")
+    table, squares, norms = torch.tensor(rows), rates.new_empty(members, len(rows)), torch.empty_like(rates)
+    jobs, shared = squares.numel(), (len(rows), table.data_ptr(), squares.data_ptr())
+    _measure.launch(jobs, threads_for(4 * members * size), 0, *shared)
+    numbers = map(bits, (adam.max_norm, *BETAS, EPSILON))
+    tensors = (adam.steps, adam.frozen, adam.weights, adam.first_moment, adam.second_moment, rates, norms)
+    _move.launch(
+        jobs, threads_for(24 * members * size), 0, *shared, size, *numbers, *map(Tensor.data_ptr, tensors)
+    )
+    adam.steps += 1
+    return norms
+
+
+def build(device: torch.device) -> Any:
+    return adam_step

@@ -1,0 +1,246 @@
+"""A rollout's step on the CPU: a kernel before the network, one after it, and one after the environments."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agent.distributions import ACTION_LIMIT, Categorical
+from agent.kernels.arguments import CPU, address, dense
+from agent.kernels.cpu.launch import Kernel, bits
+from agent.kernels.cpu.simd import Doubles, Flags, Floats, Words, as_double, as_integers, clear, is_null, move
+from agent.kernels.cpu.tape import Tape
+from agent.network import Network
+from agent.normalizers import CLIP, EPSILON
+from agent.rollout import Collector, Stepper
+from envs.batch import Step
+
+
+@Kernel
+def _sense(
+    member: int,
+    scratch: Floats,
+    clock: Words,
+    steps: int,
+    environments: int,
+    observed: int,
+    remembered: int,
+    features: int,
+    clip_bits: int,
+    epsilon_bits: int,
+    count: Doubles,
+    means: Doubles,
+    variances: Doubles,
+    observation: Floats,
+    previous: Floats,
+    starts: Flags,
+    inputs: Floats,
+    kept_inputs: Floats,
+    kept_starts: Flags,
+) -> None:
+    """`Network.observe` and `Network.inputs`. The first `features` numbers are standardised."""
+    size, first, clip = observed + remembered, member * environments, as_double(clip_bits)
+    observation, inputs = observation + first * observed, inputs + first * size
+    for row in range(environments):
+        move(inputs + row * size, observation + row * observed, observed)
+        if starts[first + row]:
+            clear(inputs + row * size + observed, remembered)
+        else:
+            move(inputs + row * size + observed, previous + (first + row) * remembered, remembered)
+    if features:
+        count[member] += environments
+    for feature in range(features):
+        cell, shift, spread = member * features + feature, 0.0, 0.0
+        before = means[cell]
+        for row in range(environments):
+            shift += observation[row * observed + feature] - before
+        mean = means[cell] = before + shift / count[member]
+        for row in range(environments):
+            sample = observation[row * observed + feature]
+            spread += (sample - before) * (sample - mean)
+        variances[cell] += (spread - environments * variances[cell]) / count[member]
+        unit = 1 / math.sqrt(variances[cell] + as_double(epsilon_bits))
+        for row in range(environments):
+            value = (observation[row * observed + feature] - mean) * unit
+            inputs[row * size + feature] = clip if value > clip else -clip if value < -clip else value
+    kept = (member * steps + clock[0]) * environments
+    move(kept_inputs + kept * size, inputs, environments * size)
+    move(kept_starts + kept, starts + first, environments)
+
+
+@Kernel
+def _choose(
+    member: int,
+    scratch: Floats,
+    clock: Words,
+    steps: int,
+    environments: int,
+    hidden: int,
+    size: int,
+    remembered: int,
+    parts: int,
+    log_std_stride: int,
+    limit_bits: int,
+    offsets: Words,
+    log_std: Floats,
+    noise: Floats,
+    mask: Flags,
+    states: Floats,
+    outputs: Floats,
+    actions: Floats,
+    memory: Floats,
+    previous: Floats,
+    kept_masks: Flags,
+    kept_states: Floats,
+    kept_outputs: Floats,
+    kept_actions: Floats,
+) -> None:
+    """The distribution's `sample` and `Network.next_carry`. With `parts`, the actions are integers."""
+    first, kept = member * environments, (member * steps + clock[0]) * environments
+    noise, limit = noise + (kept - first) * size, as_double(limit_bits)
+    clear(previous + first * remembered, environments * remembered)
+    for row in range(first, first + environments):
+        for part in range(parts):
+            low, high = (
+                row * size + offsets[part],
+                row * size + (offsets[part + 1] if part + 1 < parts else size),
+            )
+            # The first legal action stands until one beats it, so even NaN cannot lead to an illegal one.
+            best = -1
+            for cell in range(low, high):
+                legal = is_null(mask) or mask[cell] != 0
+                if legal and (best < 0 or outputs[cell] + noise[cell] > outputs[best] + noise[best]):
+                    best = cell
+            best = max(best, low)
+            as_integers(actions)[row * parts + part] = best - low
+            if remembered:
+                previous[best] = 1
+        for column in range(0 if parts else size):
+            cell = row * size + column
+            action = outputs[cell] + math.exp(log_std[member * log_std_stride + column]) * noise[cell]
+            actions[cell] = action if math.isfinite(action) else 0
+            if remembered:
+                previous[cell] = min(max(actions[cell], -limit), limit)
+    words = 2 * parts if parts else size
+    move(kept_actions + kept * words, actions + first * words, environments * words)
+    move(kept_outputs + kept * size, outputs + first * size, environments * size)
+    move(kept_states + kept * hidden, states + first * hidden, environments * hidden)
+    move(memory + first * hidden, states + first * hidden, environments * hidden)
+    if not is_null(mask):
+        move(kept_masks + kept * size, mask + first * size, environments * size)
+
+
+@Kernel
+def _record(
+    job: int,
+    scratch: Floats,
+    time: int,
+    members: int,
+    steps: int,
+    environments: int,
+    observed: int,
+    size: int,
+    live_observation: Floats,
+    live_mask: Flags,
+    starts: Flags,
+    kept_successors: Floats,
+    kept_rewards: Floats,
+    kept_terminated: Flags,
+    kept_truncated: Flags,
+    observation: Floats,
+    successor: Floats,
+    reward: Floats,
+    terminated: Flags,
+    truncated: Flags,
+    mask: Flags,
+) -> None:
+    move(live_observation, observation, members * environments * observed)
+    if not (is_null(mask) or is_null(live_mask)):
+        move(live_mask, mask, members * environments * size)
+    for member in range(members):
+        first, kept = member * environments, (member * steps + time) * environments
+        move(kept_successors + kept * observed, successor + first * observed, environments * observed)
+        for index in range(environments):
+            kept_rewards[kept + index] = reward[first + index]
+            kept_terminated[kept + index] = terminated[first + index]
+            kept_truncated[kept + index] = truncated[first + index]
+            starts[first + index] = terminated[first + index] | truncated[first + index]
+
+
+class CompiledStepper(Stepper):
+    """The network between the kernels is the ordinary one. Its launches are taped along with theirs."""
+
+    def __init__(self, collector: Collector, network: Network) -> None:
+        super().__init__(collector, network)
+        rollout = collector.rollout
+        self._clock = torch.zeros(1, dtype=torch.int64)
+        self._time = self._clock.numpy()
+        self._inputs, self._actions = (
+            tensor.new_empty(tensor[:, 0].shape) for tensor in (rollout.inputs, rollout.actions)
+        )
+        self._tape: Tape | None = None
+        self._step: Step | None = None
+        self._bound: tuple[int, ...] = ()
+
+    def act(self, time: int) -> Tensor:
+        self._time[0] = time
+        if self._tape is not None:
+            self._tape.replay()
+        elif self.network.layout.images:  # the convolutions dwarf the overhead
+            self._act()
+        else:
+            with Tape(self.network.members) as self._tape:
+                self._act()
+        return self._actions
+
+    def _act(self) -> None:
+        live, network, kept = self.collector, self.network, self.collector.rollout
+        members, steps, environments = kept.starts.shape
+        timing = (self._clock.data_ptr(), steps, environments)
+        moments, distribution = network.observed, network.distribution
+        statistics = (None,) * 3 if moments is None else (moments.count, moments.mean, moments.variance)
+        _sense.launch(
+            *(members, 1, 0, *timing, network.layout.observation_size, network.previous_size),
+            *(0 if moments is None else network.layout.features, bits(CLIP), bits(EPSILON)),
+            *map(address, (*statistics, live.observation, live.previous, live.starts, self._inputs)),
+            *map(address, (kept.inputs, kept.starts)),
+        )
+        states = network.advance(self._inputs, live.carry).contiguous()
+        outputs = network.actor(states).contiguous()
+        offsets, log_std = (
+            (distribution.offsets, None)
+            if isinstance(distribution, Categorical)
+            else (None, distribution.log_std)
+        )
+        _choose.launch(
+            *(members, 1, 0, *timing, network.hidden_size, distribution.size, network.previous_size),
+            *(len(network.layout.choices), 0 if log_std is None else log_std.stride(0), bits(ACTION_LIMIT)),
+            *map(address, (offsets, log_std, live.noise, live.mask, states, outputs, self._actions)),
+            *map(address, (live.memory, live.previous, kept.masks, kept.states, kept.outputs, kept.actions)),
+        )
+
+    def record(self, time: int, step: Step) -> None:
+        # Most batches return the same tensors every time.
+        if step is not self._step:
+            self._bind(step)
+        _record.launch(1, 1, 0, time, *self._bound)
+
+    def _bind(self, step: Step) -> None:
+        live, kept = self.collector, self.collector.rollout
+        likes = (live.observation, live.observation, kept.rewards[:, 0], live.starts, live.starts, live.mask)
+        tensors = [
+            None if tensor is None or like is None else dense(name, tensor, like.shape, like.dtype, CPU)
+            for name, tensor, like in zip(Step._fields, step, likes, strict=True)
+        ]
+        copied = any(tensor is not given for tensor, given in zip(tensors, step, strict=True))
+        self._step = Step._make(tensors) if copied else step
+        targets = (live.observation, live.mask, live.starts, kept.successors, kept.rewards)
+        self._bound = (
+            *(*kept.successors.shape, self.network.distribution.size),
+            *map(address, (*targets, kept.terminated, kept.truncated, *tensors)),
+        )
+
+
+def build(device: torch.device) -> Any:
+    return CompiledStepper
