@@ -24,7 +24,7 @@ from agent.trainer import Trainer
 from envs.batch import Batch, Step
 from envs.tasks import tabular_task, task_batch
 
-DISCOUNT, EPISODE_STEPS, NUM_ENVS, UPDATES = 0.9, 7, 768, 300
+DISCOUNT, EPISODE_STEPS, UPDATES = 0.9, 7, 300
 
 
 class Curves(NamedTuple):
@@ -58,7 +58,7 @@ class FixedPolicy:
         self._batch.close()
 
 
-def train_heads(fully_observable: bool, seed: int, seeds: int) -> Curves:
+def train_heads(fully_observable: bool, seed: int, seeds: int, num_envs: int = 768) -> Curves:
     """Walk east and turn north, with no memory and no weight on the discrepancy."""
     model = replace(task_model("tmaze_5"), discount=DISCOUNT)
     actions = [
@@ -81,8 +81,8 @@ def train_heads(fully_observable: bool, seed: int, seeds: int) -> Curves:
         ld_weight=(0.0,),
         gamma=DISCOUNT,
         rollout_steps=EPISODE_STEPS,
-        num_envs=NUM_ENVS,
-        total_steps=UPDATES * NUM_ENVS * EPISODE_STEPS,
+        num_envs=num_envs,
+        total_steps=UPDATES * num_envs * EPISODE_STEPS,
         epochs=1,
         minibatches=1,
         hidden_size=16,
@@ -91,7 +91,7 @@ def train_heads(fully_observable: bool, seed: int, seeds: int) -> Curves:
         seeds=seeds,
     )
     device = torch.device("cpu")
-    batch = FixedPolicy(task_batch(tabular_task(model), seeds, NUM_ENVS, device), policy)
+    batch = FixedPolicy(task_batch(tabular_task(model), seeds, num_envs, device), policy)
     trainer = Trainer(config, batch, device, select_kernels(device))
     network, sampled = trainer.network, []
     carry = network.first_carry(len(occurs))

@@ -134,7 +134,7 @@ def _analyze_model(source: str, flags: Namespace) -> None:
         image = Path(flags.plot or f"{Path(source).stem}-values.png")
         save_figure(values_figure(diagnosis, Path(source).name), image)
         data["plot"] = str(image)
-        texts.append(f"Values against λ are drawn in {image}.")
+        texts.append(f"Values against lambda are drawn in {image}.")
 
     if flags.memory_bits is not None:
         from agent.exact.optimise import learn_memory

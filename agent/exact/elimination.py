@@ -1,14 +1,13 @@
 """Compiled linear solves with I − γP, for a substochastic P.
 
-Such a matrix is diagonally dominant, so it needs no pivoting, and its zeros can be skipped. At the sizes of
-memory optimisation that is several times faster than LAPACK.
+Such a matrix is diagonally dominant, so it needs no pivoting, and its zeros can be skipped.
 """
 
 import numba
 import numpy as np
 from numba import uint64
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+compiled = numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 # Indices are unsigned below, because a check for negative ones would keep the loops from being vectorised.
 

@@ -61,3 +61,17 @@ def with_memory(problem: Problem, memory: Tensor, form: MemoryForm = "paper") ->
         terminal=problem.terminal.repeat_interleave(size),
         discount=problem.discount,
     )
+
+
+def exact_value(problem: Problem, memory: Tensor, policy: Tensor) -> Tensor:
+    """The start value of `policy` [O·M, A] in the exact product with `memory` [A, O, M, M].
+
+    A value needs no observation in the state, so this works where that product would be too large.
+    """
+    size, states = memory.shape[-1], len(problem.start) * memory.shape[-1]
+    acting = policy.unflatten(0, (-1, size))
+    update = torch.einsum("so,oma,aomn->asmn", problem.phi, acting, memory)
+    chain = torch.einsum("ast,asmn->smtn", problem.transition, update).reshape(states, states)
+    reward = torch.einsum("asmn,sa->sm", update, problem.reward).flatten()
+    values = torch.linalg.solve(torch.eye(states, dtype=chain.dtype) - problem.discount * chain, reward)
+    return problem.start @ values[::size]

@@ -10,7 +10,7 @@ from tqdm import trange
 
 from agent.exact.gradients import CompiledGradients, ReferenceGradients
 from agent.exact.memory import MemoryForm, in_form, with_memory
-from agent.exact.problem import Problem
+from agent.exact.problem import Problem, check_size
 from agent.exact.values import Values, random_policies
 from envs.errors import UsageError
 
@@ -111,6 +111,7 @@ def _check(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> Non
             f"with {bits} bits the model has {largest:,} states or observations; memory optimisation's limit "
             f"is {MAX_PRODUCT_STATES:,}. Use fewer bits or a smaller model."
         )
+    check_size(len(problem.start) << bits, actions, observations << bits, "the model with this memory")
     if len(seeds) * actions * observations * 4**bits > MAX_BATCH_ENTRIES:
         raise UsageError(
             f"the memory tables of {len(seeds):,} seeds pass the limit of {MAX_BATCH_ENTRIES:,} entries. "

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from agent.exact.diagnosis import PROBES, Diagnosis
-from agent.exact.memory import MemoryForm, with_memory
+from agent.exact.memory import MemoryForm, exact_value, with_memory
 from agent.exact.optimise import LearnedMemory
 from agent.exact.problem import Problem, observation_names
 from agent.exact.values import Values
@@ -104,7 +104,7 @@ def memory_data(
     problem: Problem, baseline: LearnedMemory, learned: LearnedMemory, seeds: Sequence[int], form: MemoryForm
 ) -> dict[str, Any]:
     best = int(learned.value.argmax())
-    real = Values(with_memory(problem, learned.memory[best], "exact"), learned.policy[best])
+    memory, policy = learned.memory[best], learned.policy[best]
     return {
         "bits": learned.memory.shape[-1].bit_length() - 1,
         "form": form,
@@ -117,10 +117,10 @@ def memory_data(
         "best": {
             "seed": seeds[best],
             "value": float(learned.value[best]),
-            "exact_value": float(real.start_value),
-            "occurs": real.counted.tolist(),
-            "memory": learned.memory[best].tolist(),
-            "policy": learned.policy[best].tolist(),
+            "exact_value": float(exact_value(problem, memory, policy)),
+            "occurs": Values(with_memory(problem, memory, form), policy).counted.tolist(),
+            "memory": memory.tolist(),
+            "policy": policy.tolist(),
         },
     }
 
@@ -161,13 +161,15 @@ def _likely(chances: Sequence[float]) -> list[tuple[int, float]]:
     return [(index, chance) for index, chance in enumerate(chances) if chance >= floor]
 
 
-def _number(value: float) -> str:
-    return f"{value:.6g}" if abs(value) > 1e-13 else "0"
+def _number(value: float, digits: int = 6) -> str:
+    return f"{value:.{digits}g}" if abs(value) > 1e-13 else "0"
 
 
 def _mean(values: Tensor) -> str:
-    error = f" ± {values.std() / math.sqrt(len(values)):.2g}" if len(values) > 1 else ""
-    return f"{values.mean():.4g}{error}"
+    if len(values) == 1:
+        return _number(float(values[0]))
+    error = float(values.std()) / math.sqrt(len(values))
+    return f"{_number(float(values.mean()))} ± {_number(error, 2)}"
 
 
 def _table(header: list[str], rows: list[list[str]], alignments: str) -> str:

@@ -96,7 +96,7 @@ class Values:
 
     def q(self, lam: float) -> Tensor:
         """Q^λ = W (I − γ T K^λ)⁻¹ : R, as [..., O, A]. λ = 0 is one-step TD and λ = 1 Monte Carlo."""
-        onward = torch.einsum("...ast,...t->...sa", self.problem.transition, self._arrival_values(lam))
+        onward = torch.einsum("...ast,...t->...as", self.problem.transition, self._arrival_values(lam)).mT
         return self.weights @ (self.problem.reward + self.problem.discount * onward)
 
     def v(self, lam: float) -> Tensor:

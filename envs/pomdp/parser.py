@@ -92,7 +92,7 @@ class _Parser:
             return
         self._colon(f"'{header}'")
         if header == "discount":
-            self.discount = float(tokens.numbers(1, "the discount", 0, 1)[0])
+            self.discount = tokens.number("the discount", 0, 1)
         elif header == "values":
             kind = tokens.take()
             if kind.lower() not in ("reward", "cost"):
@@ -197,7 +197,7 @@ class _Parser:
         if len(shape) > 2:
             raise tokens.error("'R:' needs an action and a state, as in 'R: action : state : * : * value'.")
         if not shape:
-            values = float(tokens.numbers(1, f"this {table} entry", *bounds)[0])
+            values = tokens.number(f"this {table} entry", *bounds)
         elif table != "R" and tokens.accept("uniform"):
             values = 1 / shape[-1]
         elif table == "T" and len(shape) == 1 and tokens.accept("reset"):

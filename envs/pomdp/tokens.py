@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections import deque
-from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from envs.errors import UsageError
 from envs.pomdp.model import Table
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER_CHARACTERS = re.compile(r"[0-9.eE+-]+")
 
 
 def is_number(token: str) -> bool:
@@ -24,34 +24,47 @@ def shown(token: str) -> str:
     return repr(token if len(token) <= 40 else token[:40] + "...")
 
 
-def _split(text: str) -> Iterator[tuple[str, int]]:
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    for number, line in enumerate(text.split("\n"), start=1):
-        for token in line.partition("#")[0].replace(":", " : ").split():
-            yield token, number
-
-
 class Tokens:
-    """Splits lazily, so a bad header is refused before the body is read. "" marks the end."""
+    """Splits lines as they are needed, so a bad header is refused before the body is read."""
 
     def __init__(self, text: str, source: str) -> None:
         self.source = source
         self.line = 1
         """The line of the token taken last."""
-        self._rest = _split(text)
-        self._ahead: deque[tuple[str, int]] = deque()
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self._unread = enumerate(text.split("\n"), start=1)
+        self._words: list[str] = []
+        self._lines: list[int] = []
+        self._next = 0
 
     def error(self, message: str, line: int | None = None) -> UsageError:
         return UsageError(f"{self.source}, line {line or self.line}: {message}")
 
+    def _has(self, count: int) -> bool:
+        """Whether `count` more tokens exist. If so, they are in `_words`."""
+        if len(self._words) - self._next >= count:
+            return True
+        del self._words[: self._next], self._lines[: self._next]
+        self._next = 0
+        for number, line in self._unread:
+            words = line.partition("#")[0].replace(":", " : ").split()
+            self._words += words
+            self._lines += [number] * len(words)
+            if len(self._words) >= count:
+                return True
+        return False
+
+    def _skip(self, count: int) -> None:
+        self._next += count
+        self.line = self._lines[self._next - 1]
+
     def peek(self, offset: int = 0) -> str:
-        while len(self._ahead) <= offset:
-            self._ahead.append(next(self._rest, ("", 0)))
-        return self._ahead[offset][0]
+        """A token ahead, or "" past the end of the file."""
+        return self._words[self._next + offset] if self._has(offset + 1) else ""
 
     def take(self) -> str:
-        token, line = self._ahead.popleft() if self._ahead else next(self._rest, ("", 0))
-        self.line = line or self.line
+        if token := self.peek():
+            self._skip(1)
         return token
 
     def accept(self, keyword: str) -> bool:
@@ -67,24 +80,32 @@ class Tokens:
             return self.peek(2) == ":"
         return not self.peek() or self.peek(1) == ":"
 
+    def number(self, what: str, low: float = -math.inf, high: float = math.inf) -> float:
+        return self._number(what, "a number", 0, low, high)
+
     def numbers(self, count: int, what: str, low: float = -math.inf, high: float = math.inf) -> Table:
-        values = np.empty(count)
-        for position in range(count):
-            last_line = self.line
-            token = self.take()
-            # Most of a large file is zeros.
-            if token in ("0", "0.0"):
-                values[position] = 0.0
-                continue
-            if not is_number(token):
-                need = "a number" if count == 1 else f"{count} numbers"
-                after = f" after {position}" if position else ""
-                hint = " Write decimals with a point, and no commas." if "," in token else ""
-                # When the next statement has begun, the fault lies before it.
-                line = last_line if self.peek() == ":" else self.line
-                raise self.error(f"{what} needs {need}, but found {shown(token)}{after}.{hint}", line)
-            value = values[position] = float(token)
-            if not (low <= value <= high and math.isfinite(value)):
-                allowed = "be finite" if math.isinf(high) else "lie between 0 and 1"
-                raise self.error(f"{what} has {shown(token)}, but must {allowed}.")
-        return values
+        if self._has(count):
+            words = self._words[self._next : self._next + count]
+            # Within these characters NumPy accepts just what `is_number` does.
+            if _NUMBER_CHARACTERS.fullmatch("".join(words)):
+                with suppress(ValueError):
+                    values = np.array(words, np.float64)
+                    if (np.isfinite(values) & (low <= values) & (values <= high)).all():
+                        self._skip(count)
+                        return values
+        # Something is wrong, and going one by one finds where.
+        return np.array([self._number(what, f"{count} numbers", done, low, high) for done in range(count)])
+
+    def _number(self, what: str, need: str, done: int, low: float, high: float) -> float:
+        last_line, token = self.line, self.take()
+        if not is_number(token):
+            after = f" after {done}" if done else ""
+            hint = " Write decimals with a point, and no commas." if "," in token else ""
+            # When the next statement has begun, the fault lies before it.
+            line = last_line if self.peek() == ":" else self.line
+            raise self.error(f"{what} needs {need}, but found {shown(token)}{after}.{hint}", line)
+        value = float(token)
+        if not (low <= value <= high and math.isfinite(value)):
+            allowed = "be finite" if math.isinf(high) else "lie between 0 and 1"
+            raise self.error(f"{what} has {shown(token)}, but must {allowed}.")
+        return value

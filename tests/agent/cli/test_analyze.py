@@ -95,7 +95,7 @@ def test_memory_is_shown_with_the_value_gained(analyze):
         memory["value_gained"] == close_to(sum(memory["values"]) / 2 - 0.45) and memory["value_gained"] > 0.1
     )
     text = analyze(*arguments)
-    assert f"value gained {memory['value_gained']:.4g}" in text and "fork 1 " in text
+    assert f"value gained {memory['value_gained']:.6g}" in text and "fork 1 " in text
 
 
 def test_env_runs_the_sampled_test_with_its_flags(monkeypatch):

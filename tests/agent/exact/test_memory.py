@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from agent.exact.gradients import CompiledGradients, ReferenceGradients
-from agent.exact.memory import with_memory
+from agent.exact.memory import exact_value, with_memory
 from agent.exact.optimise import learn_memory
 from agent.exact.problem import Problem
 from agent.exact.values import Values
@@ -59,6 +59,17 @@ def test_only_the_exact_form_remembers_the_observation_that_was_acted_on():
     )
     assert paper.tolist() == close_to([1.25, 0.25, 0.25, 0.25])
     assert exact.view(2, 2, 2).sum(1).flatten().tolist() == close_to([1.5, 0, 0, 0.5])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_exact_value_equals_that_of_the_exact_product(size):
+    rng = np.random.default_rng(size)
+    problem = random_problem(rng)
+    observations, actions = problem.policy_shape
+    memory = torch.from_numpy(distributions(rng, actions, observations, size, size))
+    policy = torch.from_numpy(distributions(rng, observations * size, actions))
+    product = with_memory(problem, memory, "exact")
+    assert_close(exact_value(problem, memory, policy), Values(product, policy).start_value)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])

@@ -161,6 +161,8 @@ def test_names_may_be_spelled_like_keywords():
         (HEAD + BODY + "T: go\n1 0 0\n0 0.9 0\n0 0 1", "line 10: the row 'T: go : b'.*sums to 0.9"),
         (HEAD + BODY + "T: go : a : b 0.5\n", "line 8: .*sums to 1.5"),
         (HEAD + "T: * identity", "line 6: .*without setting the row 'O: go : a'"),
+        (HEAD + BODY + "R: go : a : b 1 1_0", "line 8: .*needs 2 numbers.*'1_0' after 1"),
+        (HEAD + BODY + "R: go : a : b 1\n1e", "line 9: .*needs 2 numbers.*'1e' after 1"),
         (HEAD + BODY + "R: go 1", "line 8: 'R:' needs an action and a state"),
         (HEAD + BODY + "R: go : a : * : * nan", "line 8: .*needs a number"),
         (HEAD + BODY + "R: go : a : * : * 1e999", "line 8: .*finite"),
