@@ -70,7 +70,7 @@ class Config:
         high=1,
     )
     lr: tuple[float, ...] = setting(
-        (2e-3,), "Adam's learning rate; several values make a grid", low=0, high=1e30
+        (1e-3,), "Adam's learning rate; several values make a grid", low=0, high=1e30
     )
     entropy_coef: tuple[float, ...] = setting(
         (0.01,), "weight of the entropy bonus; several values make a grid", low=0
