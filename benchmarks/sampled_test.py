@@ -2,7 +2,7 @@
 
     python -m benchmarks.sampled_test FOLDER_WITH_THE_POMDP_FILES
 
-Seeds below 1,000 served to develop the test. docs/analyze.md says where the files are.
+Seeds below 1,000 served to develop the test. The folder holds the .POMDP files of Allen et al. (2024).
 """
 
 import json

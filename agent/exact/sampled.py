@@ -15,7 +15,7 @@ from envs.errors import UsageError
 Verdict = Literal["detected", "not_detected", "inconclusive"]
 
 DEFAULT_STEPS = 40_000
-MOST_STEPS = 10_000_000
+MOST_STEPS = 5_000_000
 DEFAULT_DISCOUNT = 0.99
 LEVEL = 0.05
 SHUFFLES = 199
@@ -79,7 +79,7 @@ def sampled_test(
     episodes = play(env, steps, rng, labels)
     counts = steps, int((episodes.time == 0).sum()), len(episodes.names), discount
     if steps < FEWEST_STEPS:
-        return SampledResult("inconclusive", f"{steps} steps are too few. {_more(DEFAULT_STEPS)}", *counts)
+        return SampledResult("inconclusive", f"{steps} steps are too few. {_more(steps)}", *counts)
     sample = align(episodes, discount)
     gap_p_value, shuffled, estimates = _compare(sample, episodes.names, rng)
     suspects = find_aliased(sample, episodes.names)
@@ -145,12 +145,14 @@ def _surprise(sums: np.ndarray, tries: np.ndarray, tolerance: float) -> np.ndarr
 
 
 def _more(steps: int) -> str:
-    return f"Try --steps {steps}." if steps <= MOST_STEPS else "A smaller version of the task may do."
+    if steps == MOST_STEPS:
+        return "Try a smaller version of the task."
+    return f"Try --steps {min(max(10 * steps, DEFAULT_STEPS), MOST_STEPS)}."
 
 
 def _shortfall(episodes: Episodes, sample: Sample, steps: int) -> str | None:
     """Why the data could not have shown a gap, if that is so."""
-    more = _more(max(10 * steps, DEFAULT_STEPS))
+    more = _more(steps)
     rewards, counts = np.unique(episodes.reward, return_counts=True)
     usual = rewards[counts.argmax()] + 0.0  # never -0
     # Where every step pays the same, it is an early end that makes one episode worth more than another.
