@@ -7,12 +7,12 @@ GPU_PYTHON_VERSION ?= 3.12
 GPU_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_17_x86_64 manylinux2014_x86_64
 SANITIZER ?= compute-sanitizer
 # Parts of the names of the kernels to sanitize.
-GPU_KERNELS := lambda_returns resident_ wide_
+GPU_KERNELS := lambda_returns resident_ wide_ piece_
 
 GPU_SITE := $(CURDIR)/build/gpu-site
 GPU_RUN := PYTHONUNBUFFERED=1 PYTHONPATH="$(CURDIR):$(GPU_SITE)$${PYTHONPATH:+:$$PYTHONPATH}"
 
-.PHONY: gpu-wheels gpu-check gpu-present gpu-site gpu-tests gpu-benchmarks gpu-sanitize
+.PHONY: gpu-wheels gpu-check gpu-present gpu-site gpu-tests gpu-benchmarks gpu-speed gpu-sanitize
 
 # At the tested versions. pip takes no extras in a constraint.
 gpu-wheels:
@@ -25,7 +25,7 @@ gpu-wheels:
 
 # GPU time is scarce, so one failing part does not hide the others. The parts must not share the GPU.
 gpu-check: gpu-present
-	$(MAKE) -f gpu.mk --no-print-directory --keep-going -j1 PYTHON="$(PYTHON)" gpu-tests gpu-benchmarks gpu-sanitize
+	$(MAKE) -f gpu.mk --no-print-directory --keep-going -j1 PYTHON="$(PYTHON)" gpu-tests gpu-benchmarks gpu-speed gpu-sanitize
 
 # Without this, every GPU test would skip and the check would pass.
 gpu-present:
@@ -44,6 +44,9 @@ gpu-tests: gpu-site
 
 gpu-benchmarks: gpu-site
 	$(GPU_RUN) $(PYTHON) -m benchmarks.kernels --device cuda
+
+gpu-speed: gpu-site
+	$(GPU_RUN) $(PYTHON) -m benchmarks.speed --device cuda --rounds 1 --scale 0.5 --no-start-up --output build/gpu-speed.json
 
 # The start-up comparison launches every kernel on odd sizes. Torch's allocator would hide small overruns.
 gpu-sanitize: gpu-site

@@ -61,7 +61,11 @@ class Categorical(nn.Module):
         if mask is not None:
             scores = scores.where(mask, illegal)
         if self.ragged:
-            return scores[..., self.columns].where(self.real, illegal)
+            return (
+                scores.index_select(-1, self.columns.flatten())
+                .unflatten(-1, self.grid)
+                .where(self.real, illegal)
+            )
         return scores.unflatten(-1, self.grid)
 
 

@@ -3,8 +3,9 @@
 The CUDA half has not yet run on a GPU.
 """
 
+import gc
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import torch
@@ -15,7 +16,7 @@ from agent.progress import notify
 from envs.layout import Layout
 
 # A tape holds all its intermediate results. Beyond this many, overhead no longer matters and memory does.
-TAPE_NUMBERS = 2**24
+TAPE_NUMBERS = 2**25
 # Takes a function of no arguments. Returns its outputs, and a call that recomputes them in place.
 Capture = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]
 
@@ -25,17 +26,30 @@ class Stateful(Protocol):
     def load_state_dict(self, state: Any, /) -> Any: ...
 
 
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # one for all captures, as cuBLAS keeps a workspace for each
+
+
 def capture_cuda(function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
-    main, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
+    graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+    # Freeing an earlier run's graph in the middle of a capture would spoil it.
+    gc.disable()
+    torch.cuda.empty_cache()  # one stream cannot use the memory cached for another
     side.wait_stream(main)
-    # A failed capture does not put the stream back, but the outer context does.
-    with torch.cuda.stream(side):
-        # Libraries set themselves up on a stream's first use, which a capture does not allow.
-        function()
-        # Other threads of the caller's program may go on using CUDA.
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-            outputs = function()
-    main.wait_stream(side)
+    try:
+        # A failed capture does not put the stream back, but this outer context does.
+        with torch.cuda.stream(side):
+            # Libraries set themselves up on a stream's first use, which a capture does not allow.
+            function()
+            # Other threads of the caller's program may go on using CUDA.
+            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                outputs = function()
+    finally:
+        if collecting:
+            gc.enable()
+        main.wait_stream(side)
     return outputs, graph.replay
 
 

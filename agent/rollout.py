@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +33,7 @@ class Stepper:
 
     def __init__(self, collector: "Collector", network: Network) -> None:
         self.collector, self.network = collector, network
-        self.decide: Callable[[Tensor], Decision] = self._decide  # or a graph of it
+        self.decide: Callable[[Tensor], Any] = self._decide  # or a graph of it
 
     def _decide(self, noise: Tensor) -> Decision:
         live = self.collector
@@ -129,6 +130,11 @@ class Collector(nn.Module):
             self.mask.copy_(step.mask)
 
 
+def _times_to_visit(unseen: Tensor) -> Tensor | slice:
+    # Picking out the few steps that need it saves work on a CPU, but a GPU would have to wait for the host.
+    return unseen.any(2).any(0) if unseen.is_cpu else slice(None)
+
+
 @torch.no_grad()
 def successor_values(network: Network, rollout: Rollout, values: Tensor, truncated: Tensor) -> Tensor:
     """Each head's value `[M, T, N, K]` of where each step led.
@@ -138,8 +144,7 @@ def successor_values(network: Network, rollout: Rollout, values: Tensor, truncat
     """
     unseen = truncated.clone()
     unseen[:, -1] = True
-    # Picking out the few steps that need it saves work on a CPU, but a GPU would have to wait for the host.
-    times = slice(None) if unseen.is_cuda else unseen.any(2).any(0)
+    times = _times_to_visit(unseen)
     memory, actions, successors = (
         tensor[:, times].flatten(1, 2) for tensor in (rollout.states, rollout.actions, rollout.successors)
     )

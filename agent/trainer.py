@@ -68,7 +68,7 @@ class Trainer:
         whole = cuda if getattr(batch, "capturable", False) else None
         self.collect = Graphed("rollout", self._collect, whole, [network, collector, batch])
         if cuda and not whole:
-            stepper.decide = Graphed("policy step", stepper.decide, cuda, [network])
+            stepper.decide = Graphed("policy step", stepper.decide, cuda, [network, collector])
         self.assess = Graphed("λ-returns", self._assess, cuda, [network, self.episodes])
         self.descend = Graphed("update", self._descend, cuda or tape, [network, self.optimizer])
 
@@ -92,9 +92,8 @@ class Trainer:
         shape = (config.rollout_steps, config.num_envs)
         noise = [self.network.distribution.noise(shape, stream) for stream in self.streams]
         keys = [torch.rand(config.epochs, config.num_envs, generator=stream) for stream in self.streams]
-        return send(torch.stack(noise), self.device), send(
-            torch.stack(keys).argsort(stable=True), self.device
-        )
+        orders = torch.stack(keys).argsort(stable=True)
+        return send(torch.stack(noise), self.device), send(orders, self.device)
 
     def _collect(self, noise: Tensor) -> Rollout:
         return self.collector.collect(self.network, self.batch, noise)

@@ -1,5 +1,7 @@
 """Compiled kernels read raw memory, so every tensor is checked before its address is taken."""
 
+import struct
+
 import torch
 from torch import Tensor
 
@@ -32,3 +34,8 @@ def require(
             f"{name} must be {dtype} {list(shape)} on {device}, "
             f"not {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
         )
+
+
+def bits(number: float) -> int:
+    """A number as a kernel's argument, which CUDA reads as a double and numba by `simd.as_double`."""
+    return struct.unpack("q", struct.pack("d", number))[0]

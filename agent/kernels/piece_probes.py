@@ -1,4 +1,4 @@
-"""As `probes`, for the pieces that are compiled only for the CPU."""
+"""As `probes`, for the pieces that cut torch's overhead."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,36 +28,37 @@ def with_gradients(function: Function, inputs: Sequence[Tensor], draw: Draws) ->
     return [*(output.detach() for output in outputs), *torch.autograd.grad(mixture, leaves)]
 
 
-def dense(function: Function, device: torch.device) -> list[Tensor]:
-    draw, results = Draws(device), []
-    for rows in (3, 23):
+def dense(function: Function, draw: Draws) -> list[Tensor]:
+    results = []
+    for rows in (3, 13):
         inputs = draw.signed(2, rows, 19), draw.signed(2, 19, 37), draw.signed(2, 1, 37)
-        results += with_gradients(
-            lambda *leaves: (function(*leaves, True), function(*leaves, False)), inputs, draw
-        )
+        with torch.no_grad():
+            results += [function(*inputs, relu) for relu in (False, True)]
+        if draw.backend == "cpu":  # on a GPU the gradient is torch's own
+            results += with_gradients(
+                lambda *leaves: (function(*leaves, True), function(*leaves, False)), inputs, draw
+            )
     return results
 
 
-def readout(function: Function, device: torch.device) -> list[Tensor]:
-    draw = Draws(device)
+def readout(function: Function, draw: Draws) -> list[Tensor]:
     return with_gradients(
         function, (draw.signed(2, 5, 2, 21), draw.signed(2, 1, 2, 21), draw.signed(2, 1, 2)), draw
     )
 
 
-def pick(function: Function, device: torch.device) -> list[Tensor]:
-    draw, envs = Draws(device), torch.tensor([[2, 0], [1, 2]])
+def pick(function: Function, draw: Draws) -> list[Tensor]:
+    envs = torch.tensor([[2, 0], [1, 2]])
     tensors = [draw.flags(2, 4, 3), *(draw.unit(2, 4, 3, size) for size in (1, 2, 5))]
     return [function(tensor, envs).float() for tensor in tensors]
 
 
-def running_sum(function: Function, device: torch.device) -> list[Tensor]:
-    draw = Draws(device)
+def running_sum(function: Function, draw: Draws) -> list[Tensor]:
     return [function(draw.signed(2, 7, 3).double(), draw.unit(2, 7, 3).double(), draw.signed(2, 3).double())]
 
 
-def score(function: Function, device: torch.device) -> list[Tensor]:
-    draw, choices, normals = Draws(device), Categorical((3, 2)), Gaussian(2, 5)
+def score(function: Function, draw: Draws) -> list[Tensor]:
+    choices, normals = Categorical((3, 2)).to(draw.device), Gaussian(2, 5)
     outputs = draw.signed(2, 7, 5)
     actions = choices.sample(outputs, None, draw.signed(2, 7, 5))
     mask, numbers = choices.features(actions).bool() | ~draw.flags(2, 7, 5), draw.signed(2, 7, 5)
@@ -70,38 +71,38 @@ def score(function: Function, device: torch.device) -> list[Tensor]:
     ]
 
 
-def ppo_loss(function: Function, device: torch.device) -> list[Tensor]:
-    draw = Draws(device)
+def ppo_loss(function: Function, draw: Draws) -> list[Tensor]:
     samples = Samples(draw.signed(2, 9) / 3, draw.signed(2, 9, 2), draw.signed(2, 9, 2), draw.signed(2, 9))
     weights = LossWeights(draw.unit(2), draw.unit(2), value_coef=0.7, clip=0.3, clip_value=True)
     inputs = draw.signed(2, 9) / 3, draw.unit(2, 9), draw.signed(2, 9, 2)
     return with_gradients(lambda *leaves: function(*leaves, samples, weights), inputs, draw)
 
 
-def adam_step(function: Function, device: torch.device) -> list[Tensor]:
-    draw, shapes = Draws(device), [(3, 4, 5), (3, 3)]
+def adam_step(function: Function, draw: Draws) -> list[Tensor]:
+    shapes = [(3, 4, 5), (3, 3)]
     adam = Adam([nn.Parameter(draw.signed(*shape)) for shape in shapes], 0.5, function)
     norms = []
     for sizes in ([1.0, 0.01, 1.0], [1.0, 0.01, torch.nan], [1.0, 0.01, 1.0]):
         gradients = [
-            (draw.signed(*shape).transpose(0, -1) * torch.tensor(sizes)).transpose(0, -1) for shape in shapes
+            (draw.signed(*shape).transpose(0, -1) * torch.tensor(sizes, device=draw.device)).transpose(0, -1)
+            for shape in shapes
         ]
         norms.append(adam.step(gradients, draw.unit(3)).nan_to_num(-1))
     return [adam.weights, *norms, *(tensor.float() for tensor in adam.buffers())]
 
 
-def stepper(function: Function, device: torch.device) -> list[Tensor]:
+def stepper(function: Function, draw: Draws) -> list[Tensor]:
     from agent.kernels.selection import PLAIN  # late, as that module imports this one
 
-    draw, results = Draws(device), []
+    results = []
     for layout in (Layout(3, choices=(3, 2), masked=True), Layout(3, continuous=2)):
-        network = Network(Config("probe", hidden_size=5), layout, [0, 1], PLAIN)
+        network = Network(Config("probe", hidden_size=5), layout, [0, 1], PLAIN).to(draw.device)
         collector = Collector(network, 3, 3)
         collector.noise.copy_(draw.signed(*collector.noise.shape))
         steps = function(collector, network)
         for time in range(3):
             # Each part keeps a legal action.
-            mask = draw.flags(2, 3, 5) | torch.tensor([False, True, False, False, True])
+            mask = draw.flags(2, 3, 5) | torch.tensor([False, True, False, False, True], device=draw.device)
             arrays = (
                 draw.signed(2, 3, 3),
                 draw.signed(2, 3, 3),

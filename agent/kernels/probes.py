@@ -1,6 +1,6 @@
 """Small fixed problems on which a compiled kernel must agree with its twin before it is trusted.
 
-A probe takes an implementation and a device, and returns every tensor worth comparing.
+A probe takes an implementation and its `Draws`, and returns every tensor worth comparing.
 """
 
 from collections.abc import Callable
@@ -11,16 +11,17 @@ from torch import Tensor
 
 
 class Draws:
-    """Repeatable inputs from a private generator, which leaves the run's random streams alone."""
+    """Repeatable inputs from a private generator, which leaves the run's random streams alone.
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+    `backend` is that of the kernel under test, also while its twin runs on the CPU.
+    """
+
+    def __init__(self, device: torch.device, backend: str = "cpu") -> None:
+        self.device, self.backend = device, backend
         self._generator = torch.Generator().manual_seed(0)
 
     def unit(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu").to(
-            self._device
-        )
+        return torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu").to(self.device)
 
     def signed(self, *shape: int) -> Tensor:
         return 2 * self.unit(*shape) - 1
@@ -29,8 +30,7 @@ class Draws:
         return self.unit(*shape) < 0.25
 
 
-def lambda_returns(function: Callable[..., Any], device: torch.device) -> list[Tensor]:
-    draw = Draws(device)
+def lambda_returns(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
     members, _, _, heads = shape = 2, 19, 3, 2
     rewards, terminated, truncated = draw.signed(*shape[:3]), draw.flags(*shape[:3]), draw.flags(*shape[:3])
     values, next_values = (
@@ -41,11 +41,11 @@ def lambda_returns(function: Callable[..., Any], device: torch.device) -> list[T
     return list(function(rewards, values, next_values, terminated, truncated, *rates))
 
 
-def gru_scan(function: Callable[..., Any], device: torch.device) -> list[Tensor]:
-    draw, results = Draws(device), []
+def gru_scan(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
+    results = []
     members, steps, environments = 2, 5, 5
     # CUDA has a version for each range of sizes; the CPU has one for all.
-    for hidden in (21, 40, 100, 131) if device.type == "cuda" else (21,):
+    for hidden in (21, 40, 100, 131) if draw.backend == "cuda" else (21,):
         inputs, first = (
             draw.signed(members, steps, environments, 3 * hidden),
             draw.signed(members, environments, hidden),

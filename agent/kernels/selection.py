@@ -1,8 +1,8 @@
 """Chooses, for one device, between each compiled kernel and its plain twin.
 
 A kernel NAME consists of a field of `Kernels`, its twin in PLAIN, a line in TITLES, `probes.NAME`, and a
-module NAME with `build(device)` in `cpu` and in `cuda`. A piece is a kernel that only cuts torch's overhead
-on the CPU, which graphs do on a GPU. It has a line in PIECES and its probe in `piece_probes`.
+module NAME with `build(device)` in `cpu` and in `cuda`. A piece is a kernel that only cuts torch's overhead.
+It has its line in PIECES and its probe in `piece_probes`, and is named only if it falls back.
 """
 
 import importlib
@@ -28,6 +28,7 @@ PIECES = {
     "ppo_loss": "loss",
     "adam_step": "optimiser",
 }
+CPU_ONLY = ("readout", "running_sum", "pick")
 BACKENDS = {"cpu": "compiled CPU (numba)", "cuda": "CUDA kernel (NVRTC)"}
 PACKAGES = {"cpu": "numba", "cuda": "'cuda-core[cu{major}]'"}
 TOLERANCE = 1e-4
@@ -88,7 +89,11 @@ def select_kernels(
         raise UsageError(f"Unknown choice of kernels {choice!r}. Use auto, compiled or reference.")
     if choice == "reference":
         return PLAIN
-    titles = TITLES | PIECES if device.type == "cpu" else TITLES
+    titles = {
+        name: title
+        for name, title in (TITLES | PIECES).items()
+        if device.type == "cpu" or name not in CPU_ONLY
+    }
     functions: dict[str, Any] = {}
     fallbacks = []
     for name, title in titles.items():
@@ -108,17 +113,22 @@ def select_kernels(
     return replace(PLAIN, **functions, summary="; ".join(summary), fallbacks=tuple(fallbacks), graphs=graphs)
 
 
+def disagreement(name: str, function: Callable[..., Any], device: torch.device, backend: str) -> float:
+    """The largest difference between a backend's version of a kernel and its twin, on the kernel's probe."""
+    probe = getattr(piece_probes if name in PIECES else probes, name)
+    with torch.inference_mode(False), torch.enable_grad():
+        results = probe(function, probes.Draws(device, backend))
+        # The twin runs on the CPU, where TF32 cannot blur the comparison.
+        answers = probe(getattr(PLAIN, name), probes.Draws(torch.device("cpu"), backend))
+        pairs = zip(results, answers, strict=True)
+        return torch.stack([(got.cpu() - wanted).abs().max() for got, wanted in pairs]).max().item()
+
+
 def _checked(name: str, device: torch.device) -> Callable[..., Any]:
     device = _resolved(device)
-    probe = getattr(piece_probes if name in PIECES else probes, name)
     try:
         function = importlib.import_module(f"agent.kernels.{device.type}.{name}").build(device)
-        with torch.inference_mode(False), torch.enable_grad():
-            # The twin runs on the CPU, where TF32 cannot blur the comparison.
-            pairs = zip(
-                probe(function, device), probe(getattr(PLAIN, name), torch.device("cpu")), strict=True
-            )
-            gap = torch.stack([(got.cpu() - wanted).abs().max() for got, wanted in pairs]).max().item()
+        gap = disagreement(name, function, device, device.type)
     except ImportError as error:
         package = PACKAGES[device.type].format(major=(torch.version.cuda or "13").split(".")[0])
         raise _UnusableError(f"{_brief(error)}. Run: pip install {package}") from error

@@ -6,13 +6,14 @@ of threads, so neither does the norm.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from agent.kernels.arguments import CPU, dense, require
-from agent.kernels.cpu.launch import Kernel, bits, threads_for
+from agent.kernels.arguments import CPU, dense
+from agent.kernels.cpu.launch import Kernel, threads_for
 from agent.kernels.cpu.simd import (
     LANES,
     Doubles,
@@ -27,7 +28,8 @@ from agent.kernels.cpu.simd import (
     store,
     total,
 )
-from agent.optimizer import BETAS, EPSILON, Adam
+from agent.kernels.fused.adam_step import stepping
+from agent.optimizer import Adam
 
 RUN = 2**14
 # A run's row in the table: its address for member 0, the distance between members, its length, its place.
@@ -94,8 +96,6 @@ def _move(
 
 def adam_step(adam: Adam, gradients: Sequence[Tensor], rates: Tensor) -> Tensor:
     members, size = adam.weights.shape
-    require("weights", adam.weights, (members, size), torch.float32, CPU)
-    rates = dense("rates", rates, (members,), torch.float32, CPU)
     parts = [dense("gradient", part, (members, *part.shape[1:]), torch.float32, CPU) for part in gradients]
     rows, place = [], 0
     for part in parts:
@@ -105,16 +105,12 @@ def adam_step(adam: Adam, gradients: Sequence[Tensor], rates: Tensor) -> Tensor:
         place += length
     if place != size:
         raise ValueError(f"each member has {size} weights, but {place} gradients")
-    table, squares, norms = torch.tensor(rows), rates.new_empty(members, len(rows)), torch.empty_like(rates)
+    table, squares = torch.tensor(rows), parts[0].new_empty(members, len(rows))
     jobs, shared = squares.numel(), (len(rows), table.data_ptr(), squares.data_ptr())
     _measure.launch(jobs, threads_for(4 * members * size), 0, *shared)
-    numbers = map(bits, (adam.max_norm, *BETAS, EPSILON))
-    tensors = (adam.steps, adam.frozen, adam.weights, adam.first_moment, adam.second_moment, rates, norms)
-    _move.launch(
-        jobs, threads_for(24 * members * size), 0, *shared, size, *numbers, *map(Tensor.data_ptr, tensors)
+    return stepping(
+        adam, rates, CPU, partial(_move.launch, jobs, threads_for(24 * members * size), 0, *shared, size)
     )
-    adam.steps += 1
-    return norms
 
 
 def build(device: torch.device) -> Any:

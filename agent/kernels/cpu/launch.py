@@ -103,11 +103,6 @@ _workspace = _Workspace()
 recording = _Recording()
 
 
-def bits(number: float) -> int:
-    """A number as a kernel's argument, which `simd.as_double` turns back."""
-    return struct.unpack("q", struct.pack("d", number))[0]
-
-
 def threads_for(work: int) -> int:
     """How many threads `work` multiply-adds deserve."""
     if work < PARALLEL_WORK or _run_on_threads is None:

@@ -1,18 +1,12 @@
 """The loss on the CPU. One kernel gives its value and, when it is handed the loss's gradient, its own."""
 
 import math
-from typing import Any
 
 import torch
-from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from agent.kernels.arguments import CPU, address, dense
-from agent.kernels.cpu.launch import Kernel, bits, threads_for
+from agent.kernels.cpu.launch import Kernel, threads_for
 from agent.kernels.cpu.simd import Floats, as_double, is_null
-from agent.losses import LossWeights, Samples
-
-SHARED_STATISTICS = 4  # those before each head's error
+from agent.kernels.fused.ppo_loss import SHARED_STATISTICS, PpoLoss
 
 
 @Kernel
@@ -88,48 +82,9 @@ def _loss(
         loss[member] = (policy - entropy_coef[member] * spread + value_coef * critic) / rows
 
 
-def _launch(weights: LossWeights, inputs: tuple[Tensor, ...], *rest: Tensor | None) -> None:
-    members, rows, heads = inputs[2].shape
-    numbers = (rows, heads, bits(weights.value_coef), bits(weights.clip), weights.clip_value)
-    _loss.launch(members, threads_for(800 * members * rows), heads, *numbers, *map(address, inputs + rest))
+def _launch(members: int, rows: int, heads: int, *rest: int) -> None:
+    _loss.launch(members, threads_for(800 * members * rows), heads, rows, heads, *rest)
 
 
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, weights: LossWeights, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        members, _, heads = inputs[2].shape
-        loss, statistics = map(inputs[0].new_empty, ((members,), (members, SHARED_STATISTICS + heads)))
-        _launch(weights, inputs, loss, statistics, None, None, None, None)
-        context.weights = weights
-        context.save_for_backward(*inputs)
-        context.mark_non_differentiable(statistics)
-        context.set_materialize_grads(False)
-        return loss, statistics
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, to_loss: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        inputs = context.saved_tensors
-        gradients = [torch.empty_like(tensor) for tensor in inputs[:3]]
-        _launch(context.weights, inputs, None, None, to_loss.contiguous(), *gradients)
-        return None, *gradients, *[None] * (len(inputs) - 3)
-
-
-def ppo_loss(
-    log_probs: Tensor, entropy: Tensor, values: Tensor, samples: Samples, weights: LossWeights
-) -> tuple[Tensor, Tensor]:
-    members, rows, _ = per_head = values.shape
-    per_row = (members, rows)
-    inputs = (
-        ("log_probs", log_probs, per_row),
-        ("entropy", entropy, per_row),
-        ("values", values, per_head),
-        *zip(Samples._fields, samples, (per_row, per_head, per_head, per_row), strict=True),
-        ("ld_weight", weights.ld_weight, (members,)),
-        ("entropy_coef", weights.entropy_coef, (members,)),
-    )
-    return _Differentiable.apply(weights, *(dense(*each, torch.float32, CPU) for each in inputs))
-
-
-def build(device: torch.device) -> Any:
-    return ppo_loss
+def build(device: torch.device) -> PpoLoss:
+    return PpoLoss(device, _launch)

@@ -1,16 +1,13 @@
 """Log-probabilities and entropies of categorical actions on the CPU."""
 
 import math
-from typing import Any
+from functools import partial
 
 import torch
-from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from agent.distributions import ILLEGAL, Categorical, Gaussian
-from agent.kernels.arguments import CPU, address, dense
 from agent.kernels.cpu.launch import Kernel, threads_for
-from agent.kernels.cpu.simd import Flags, Floats, Words, is_null
+from agent.kernels.cpu.simd import Flags, Floats, Words, as_double, is_null
+from agent.kernels.fused.score import Score
 
 
 @Kernel
@@ -23,6 +20,7 @@ def _forward(
     offsets: Words,
     mask: Flags,
     actions: Words,
+    illegal_bits: int,
     outputs: Floats,
     log_probs: Floats,
     entropy: Floats,
@@ -37,7 +35,7 @@ def _forward(
                 row * size + (offsets[part + 1] if part + 1 < parts else size),
             )
             for cell in range(low, high):
-                slopes[cell] = outputs[cell] if is_null(mask) or mask[cell] else ILLEGAL
+                slopes[cell] = outputs[cell] if is_null(mask) or mask[cell] else as_double(illegal_bits)
             top, total, spread = slopes[low], 0.0, 0.0
             for cell in range(low + 1, high):
                 top = max(top, slopes[cell])
@@ -83,46 +81,9 @@ def _backward(
                 gradients[cell] = gradient if is_null(mask) or mask[cell] else 0.0
 
 
-def _launch(kernel: Kernel, shape: torch.Size, offsets: Tensor, *tensors: Tensor | None) -> None:
-    sizes = (shape[1:-1].numel(), shape[-1], len(offsets))
-    kernel.launch(shape[0], threads_for(200 * shape.numel()), 0, *sizes, *map(address, (offsets, *tensors)))
+def _launch(kernel: Kernel, members: int, rows: int, size: int, *rest: int) -> None:
+    kernel.launch(members, threads_for(200 * members * rows * size), 0, rows, size, *rest)
 
 
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any, outputs: Tensor, offsets: Tensor, mask: Tensor | None, actions: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        shape = outputs.shape
-        log_probs, entropy, *saved = map(outputs.new_empty, (shape[:-1], shape[:-1], shape, shape))
-        _launch(_forward, shape, offsets, mask, actions, outputs, log_probs, entropy, *saved)
-        context.save_for_backward(offsets, mask, actions, *saved)
-        return log_probs, entropy
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, to_log_probs: Tensor, to_entropy: Tensor) -> tuple[Tensor | None, ...]:
-        offsets, mask, actions, *saved = context.saved_tensors
-        gradients = torch.empty_like(saved[0])
-        upstream = to_log_probs.contiguous(), to_entropy.contiguous()
-        _launch(_backward, gradients.shape, offsets, mask, actions, *upstream, *saved, gradients)
-        return gradients, None, None, None
-
-
-def score(
-    distribution: Categorical | Gaussian, outputs: Tensor, mask: Tensor | None, actions: Tensor
-) -> tuple[Tensor, Tensor]:
-    if isinstance(distribution, Gaussian):
-        return distribution.score(outputs, mask, actions)
-    rows, offsets = outputs.shape[:-1], distribution.offsets
-    shape = (*rows, distribution.size)
-    return _Differentiable.apply(
-        dense("outputs", outputs, shape, torch.float32, CPU),
-        dense("offsets", offsets, offsets.shape, torch.int64, CPU),
-        None if mask is None else dense("mask", mask, shape, torch.bool, CPU),
-        dense("actions", actions, (*rows, len(offsets)), torch.int64, CPU),
-    )
-
-
-def build(device: torch.device) -> Any:
-    return score
+def build(device: torch.device) -> Score:
+    return Score(device, partial(_launch, _forward), partial(_launch, _backward))

@@ -158,7 +158,7 @@ def as_floats(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def as_double(typing: Any, word: Any) -> Any:
-    """Undoes `launch.bits`."""
+    """Undoes `arguments.bits`."""
     return types.float64(types.int64), lambda context, builder, signature, values: builder.bitcast(
         values[0], ir.DoubleType()
     )

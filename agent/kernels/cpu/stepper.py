@@ -1,20 +1,18 @@
 """A rollout's step on the CPU: a kernel before the network, one after it, and one after the environments."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from agent.distributions import ACTION_LIMIT, Categorical
-from agent.kernels.arguments import CPU, address, dense
-from agent.kernels.cpu.launch import Kernel, bits
+from agent.kernels.cpu.launch import Kernel
 from agent.kernels.cpu.simd import Doubles, Flags, Floats, Words, as_double, as_integers, clear, is_null, move
 from agent.kernels.cpu.tape import Tape
+from agent.kernels.fused.stepper import FusedStepper
 from agent.network import Network
-from agent.normalizers import CLIP, EPSILON
-from agent.rollout import Collector, Stepper
-from envs.batch import Step
+from agent.rollout import Collector
 
 
 @Kernel
@@ -133,10 +131,9 @@ def _choose(
 
 @Kernel
 def _record(
-    job: int,
+    member: int,
     scratch: Floats,
     time: int,
-    members: int,
     steps: int,
     environments: int,
     observed: int,
@@ -155,92 +152,44 @@ def _record(
     truncated: Flags,
     mask: Flags,
 ) -> None:
-    move(live_observation, observation, members * environments * observed)
-    if not (is_null(mask) or is_null(live_mask)):
-        move(live_mask, mask, members * environments * size)
-    for member in range(members):
-        first, kept = member * environments, (member * steps + time) * environments
-        move(kept_successors + kept * observed, successor + first * observed, environments * observed)
-        for index in range(environments):
-            kept_rewards[kept + index] = reward[first + index]
-            kept_terminated[kept + index] = terminated[first + index]
-            kept_truncated[kept + index] = truncated[first + index]
-            starts[first + index] = terminated[first + index] | truncated[first + index]
+    first, kept = member * environments, (member * steps + time) * environments
+    move(live_observation + first * observed, observation + first * observed, environments * observed)
+    move(kept_successors + kept * observed, successor + first * observed, environments * observed)
+    if not is_null(mask):
+        move(live_mask + first * size, mask + first * size, environments * size)
+    for index in range(environments):
+        kept_rewards[kept + index] = reward[first + index]
+        kept_terminated[kept + index] = terminated[first + index]
+        kept_truncated[kept + index] = truncated[first + index]
+        starts[first + index] = terminated[first + index] | truncated[first + index]
 
 
-class CompiledStepper(Stepper):
-    """The network between the kernels is the ordinary one. Its launches are taped along with theirs."""
+def _launch(kernel: Kernel, members: int, *arguments: int) -> None:
+    kernel.launch(members, 1, 0, *arguments)
+
+
+class TapedStepper(FusedStepper):
+    """The network's launches are taped along with the kernels around it."""
 
     def __init__(self, collector: Collector, network: Network) -> None:
-        super().__init__(collector, network)
-        rollout = collector.rollout
+        super().__init__(
+            collector, network, [partial(_launch, kernel) for kernel in (_sense, _choose, _record)]
+        )
         self._clock = torch.zeros(1, dtype=torch.int64)
         self._time = self._clock.numpy()
-        self._inputs, self._actions = (
-            tensor.new_empty(tensor[:, 0].shape) for tensor in (rollout.inputs, rollout.actions)
-        )
         self._tape: Tape | None = None
-        self._step: Step | None = None
-        self._bound: tuple[int, ...] = ()
 
     def act(self, time: int) -> Tensor:
+        if self.network.layout.images:  # the convolutions dwarf the overhead
+            return super().act(time)
         self._time[0] = time
-        if self._tape is not None:
-            self._tape.replay()
-        elif self.network.layout.images:  # the convolutions dwarf the overhead
-            self._act()
-        else:
+        if self._tape is None:
             with Tape(self.network.members) as self._tape:
-                self._act()
-        return self._actions
-
-    def _act(self) -> None:
-        live, network, kept = self.collector, self.network, self.collector.rollout
-        members, steps, environments = kept.starts.shape
-        timing = (self._clock.data_ptr(), steps, environments)
-        moments, distribution = network.observed, network.distribution
-        statistics = (None,) * 3 if moments is None else (moments.count, moments.mean, moments.variance)
-        _sense.launch(
-            *(members, 1, 0, *timing, network.layout.observation_size, network.previous_size),
-            *(0 if moments is None else network.layout.features, bits(CLIP), bits(EPSILON)),
-            *map(address, (*statistics, live.observation, live.previous, live.starts, self._inputs)),
-            *map(address, (kept.inputs, kept.starts)),
-        )
-        states = network.advance(self._inputs, live.carry).contiguous()
-        outputs = network.actor(states).contiguous()
-        offsets, log_std = (
-            (distribution.offsets, None)
-            if isinstance(distribution, Categorical)
-            else (None, distribution.log_std)
-        )
-        _choose.launch(
-            *(members, 1, 0, *timing, network.hidden_size, distribution.size, network.previous_size),
-            *(len(network.layout.choices), 0 if log_std is None else log_std.stride(0), bits(ACTION_LIMIT)),
-            *map(address, (offsets, log_std, live.noise, live.mask, states, outputs, self._actions)),
-            *map(address, (live.memory, live.previous, kept.masks, kept.states, kept.outputs, kept.actions)),
-        )
-
-    def record(self, time: int, step: Step) -> None:
-        # Most batches return the same tensors every time.
-        if step is not self._step:
-            self._bind(step)
-        _record.launch(1, 1, 0, time, *self._bound)
-
-    def _bind(self, step: Step) -> None:
-        live, kept = self.collector, self.collector.rollout
-        likes = (live.observation, live.observation, kept.rewards[:, 0], live.starts, live.starts, live.mask)
-        tensors = [
-            None if tensor is None or like is None else dense(name, tensor, like.shape, like.dtype, CPU)
-            for name, tensor, like in zip(Step._fields, step, likes, strict=True)
-        ]
-        copied = any(tensor is not given for tensor, given in zip(tensors, step, strict=True))
-        self._step = Step._make(tensors) if copied else step
-        targets = (live.observation, live.mask, live.starts, kept.successors, kept.rewards)
-        self._bound = (
-            *(*kept.successors.shape, self.network.distribution.size),
-            *map(address, (*targets, kept.terminated, kept.truncated, *tensors)),
-        )
+                self.decide(self._clock)
+        else:
+            self._tape.replay()
+        return self.actions
 
 
 def build(device: torch.device) -> Any:
-    return CompiledStepper
+    return TapedStepper

@@ -64,6 +64,9 @@ class Tape(TorchDispatchMode):
             _add.launch(self._members, 1, 0, sums[0].numel(), *map(Tensor.data_ptr, (*args, sums)))
             return sums
         result = operation(*args, **(kwargs or {}))
+        if operation.is_view:
+            self._alive.append(result)
+            return result
         # Aliases hold the memory, and keep today's shape whatever happens to the originals.
         args, kwargs, outputs = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
         self._alive.append(outputs)

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from cuda import core
 
+BLOCK = 256  # as in common.cuh
+
 
 def read_source(files: tuple[str, ...]) -> str:
     """The files as one translation unit, in which errors still point to the right file and line."""

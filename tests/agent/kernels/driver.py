@@ -143,8 +143,8 @@ def main():
         stream.cuda_stream = handle
         streams.clear()
         with ThreadPoolExecutor(1) as pool:  # like autograd's, this thread has no context
-            results = pool.submit(probe, function, cpu).result()
-        torch.testing.assert_close(results, probe(getattr(reference, name), cpu))
+            results = pool.submit(probe, function, probes.Draws(cpu)).result()
+        torch.testing.assert_close(results, probe(getattr(reference, name), probes.Draws(cpu)))
         report[name] = sorted(set(streams))
     try:
         program.Program(gru_scan.FILES, gru_scan.KERNELS, gpu).launch("wide_forward", 1, 4096, *[0] * 13)

@@ -84,7 +84,7 @@ def test_a_broken_kernel_falls_back_loudly_or_is_refused(monkeypatch, spoil, cau
 def test_a_device_without_kernels(monkeypatch, device, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     fallbacks = select_kernels(torch.device(device)).fallbacks
-    assert [cause in message for message in fallbacks] == [True] * len(selection.TITLES)
+    assert len(fallbacks) >= len(selection.TITLES) and all(cause in message for message in fallbacks)
     with pytest.raises(UsageError, match=cause):
         select_kernels(torch.device(device), "compiled")
 

@@ -1,0 +1,44 @@
+// The clip and Adam in one pass over the weights. The twin is optimizer.adam_step.
+// A block takes one of a member's `runs` equal runs of weights.
+
+__global__ void piece_measure(Index runs, Index size, const float* __restrict__ gradients, double* __restrict__ squares) {
+    const Index member = blockIdx.x / runs, run = blockIdx.x % runs, end = member * size + (run + 1) * size / runs;
+    float sum = 0.0f;
+    for (Index cell = member * size + run * size / runs + threadIdx.x; cell < end; cell += BLOCK) {
+        sum += gradients[cell] * gradients[cell];
+    }
+    const double total = block_sum(sum);
+    if (threadIdx.x == 0) squares[blockIdx.x] = total;
+}
+
+__global__ void piece_adam(
+    Index runs, Index size, const float* __restrict__ gradients, const double* __restrict__ squares,
+    double max_norm, double first_beta, double second_beta, double epsilon,
+    const double* __restrict__ steps,  // taken before this one
+    Flag* frozen,
+    float* __restrict__ weights, float* __restrict__ first_moment, float* __restrict__ second_moment,
+    const float* __restrict__ rates, float* __restrict__ norms
+) {
+    __shared__ float rate, correction;
+    const Index member = blockIdx.x / runs, run = blockIdx.x % runs, end = member * size + (run + 1) * size / runs;
+    if (threadIdx.x == 0) {
+        rate = rates[member] / (1.0 - pow(first_beta, *steps + 1.0));
+        correction = 1.0 / (1.0 - pow(second_beta, *steps + 1.0));
+    }
+    double square = 0.0;
+    for (Index other = threadIdx.x; other < runs; other += BLOCK) square += squares[member * runs + other];
+    const float norm = sqrtf(float(block_sum(square)));
+    const bool stopped = !isfinite(norm) || frozen[member];
+    if (run == 0 && threadIdx.x == 0) {
+        norms[member] = norm;
+        if (!isfinite(norm)) frozen[member] = 1;  // which no thread reads in that case
+    }
+    const float scale = fminf(float(max_norm) / (norm + 1e-6f), 1.0f);
+    for (Index cell = member * size + run * size / runs + threadIdx.x; cell < end; cell += BLOCK) {
+        const float gradient = stopped ? 0.0f : scale * gradients[cell];
+        const float first = first_moment[cell] += float(1.0 - first_beta) * (gradient - first_moment[cell]);
+        const float second = second_moment[cell] +=
+            float(1.0 - second_beta) * (gradient * gradient - second_moment[cell]);
+        if (!stopped) weights[cell] -= rate * (first / (sqrtf(correction * second) + float(epsilon)));
+    }
+}

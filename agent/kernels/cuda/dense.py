@@ -1,0 +1,38 @@
+"""Launches dense.cu while acting. Anything larger, or with a gradient, is cuBLAS's."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agent import layers
+from agent.kernels import arguments
+from agent.kernels.cuda.program import BLOCK, Program
+
+FILES, KERNELS = ("common.cuh", "dense.cu"), ("piece_dense",)
+ROWS, COLUMNS = 4, 32  # as in dense.cu
+MOST_ROWS = 16
+
+
+def build(device: torch.device) -> Any:
+    program = Program(FILES, KERNELS, device)
+
+    def dense(inputs: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
+        (members, depth, width), rows = weight.shape, inputs.shape[1]
+        if torch.is_grad_enabled() or not 0 < rows <= MOST_ROWS:
+            return layers.dense(inputs, weight, bias, relu)
+        inputs = arguments.dense("inputs", inputs, (members, rows, depth), torch.float32, device)
+        weight = arguments.dense_per_member("weight", weight, weight.shape, device)
+        bias = arguments.dense_per_member("bias", bias.squeeze(1), (members, width), device)
+        outputs = inputs.new_empty(members, rows, width)
+        program.launch(
+            "piece_dense",
+            members * math.ceil(rows / ROWS) * math.ceil(width / COLUMNS),
+            BLOCK,
+            *(rows, depth, width, int(relu), inputs.data_ptr()),
+            *(weight.data_ptr(), weight.stride(0), bias.data_ptr(), bias.stride(0), outputs.data_ptr()),
+        )
+        return outputs
+
+    return dense

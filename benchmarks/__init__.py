@@ -1,0 +1,1 @@
+"""The measurements behind the docs. Each runs as `python -m benchmarks.NAME`."""

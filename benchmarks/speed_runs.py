@@ -1,0 +1,104 @@
+"""Starting and timing the processes that `benchmarks.speed` compares."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from agent.fields import flag
+from agent.presets import make_config
+from envs.errors import UsageError
+
+HERE = Path(__file__).parent
+VENVS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lambda-discrepancy-peers"
+PACKAGES = {
+    "pobax": ("pobax==0.0.1", "gymnax==0.0.9", "jax==0.10.2", "sympy"),
+    "sb3-contrib": ("sb3-contrib==2.9.2", "torch==2.13.0", "popgym==1.0.7"),
+}
+
+
+def spawn(command: Sequence[Any], cores: Sequence[int], variables: dict[str, str], **streams: Any) -> Any:
+    """A process that sees only `cores`, and chooses its own number of threads."""
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    return subprocess.Popen([*pinned, *map(str, command)], env=inherited | variables, text=True, **streams)
+
+
+def run_ours(
+    settings: dict[str, Any], updates: int, cores: Sequence[int], device: str, cold: bool = False
+) -> tuple[float, float]:
+    """Run `train.py`. Returns the seconds to its first logged point, and the steps per second from there.
+
+    It logs and saves as often as the full-length run would.
+    """
+    full = make_config(settings)
+    cadence = {
+        "total_steps": updates * full.steps_per_update,
+        "log_every": min(full.log_every or 1, max(updates // 2, 1)),
+        "checkpoint_every": full.total_steps // 10,
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "run")
+        command = [sys.executable, HERE.parent / "train.py"]
+        for name, value in (settings | cadence | {"run_dir": folder, "device": device}).items():
+            command += [flag(name)] if value is True else [flag(name), value]
+        began = time.time()
+        variables = {"NUMBA_CACHE_DIR": scratch} if cold else {}
+        process = spawn(command, cores, variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        messages = process.communicate()[1]
+        if process.returncode or "FALLING BACK" in messages or "cannot run on" in messages:
+            raise UsageError(f"train.py did not run at full speed:\n{messages}")
+        points = EventAccumulator(str(folder / "seed=0")).Reload().Scalars("perf/steps_per_second")
+    first, last = points[0], points[-1]
+    steps = full.population * (last.step - first.step)
+    return first.wall_time - began, steps and steps / (last.wall_time - first.wall_time)
+
+
+def install(peer: str) -> Path:
+    """The Python of the peer's own venv, made on first use."""
+    python, stamp, wanted = VENVS / peer / "bin/python", VENVS / peer / "installed", " ".join(PACKAGES[peer])
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"installing {wanted} into {VENVS / peer}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", VENVS / peer], check=True)
+        if subprocess.run([python, "-m", "pip", "install", "--quiet", *PACKAGES[peer]]).returncode:
+            raise UsageError(f"pip could not install {peer}. --no-peers goes on without the peers.")
+        stamp.write_text(wanted)
+    return python
+
+
+class Peer:
+    """One warm process per core, with the seeds shared out, which is the peers' best use of several."""
+
+    def __init__(self, name: str, hidden: int, seeds: int, updates: int, cores: Sequence[int]) -> None:
+        self.name, self.steps = name, seeds * updates * 4 * 128
+        command = [install(name), HERE / "speed_peers.py", name, hidden, seeds // len(cores), updates]
+        began, pipes = time.perf_counter(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.processes = [spawn(command, [core], {"JAX_PLATFORMS": "cpu"}, **pipes) for core in cores]
+        self.weights = int(self._wait("ready"))
+        self.start_seconds = time.perf_counter() - began
+
+    def steps_per_second(self) -> float:
+        for process in self.processes:
+            print(file=process.stdin, flush=True)
+        return self.steps / self._wait("done")
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.kill()
+            process.communicate()
+
+    def _wait(self, word: str) -> float:
+        """The largest of the numbers that the processes print after `word`."""
+        answers = [
+            next((line for line in process.stdout if line.startswith(word)), "") for process in self.processes
+        ]
+        if not all(answers):
+            self.close()
+            raise UsageError(f"{self.name} stopped; its error is above.")
+        return max(float(answer.split()[1]) for answer in answers)

@@ -1,0 +1,45 @@
+"""A trainer on a repeatable batch of any layout, on any device."""
+
+import torch
+
+from agent.presets import make_config
+from agent.trainer import Trainer
+from envs.batch import Step
+from envs.layout import Layout
+from tests.support import CPU, SMALL
+
+MASKED, CONTINUOUS = Layout(3, choices=(3, 2), masked=True), Layout(3, continuous=2)
+IMAGES = Layout(3, continuous=2, images=((1, 4, 4),))
+
+
+class Drift:
+    """A batch in torch operations on fixed tensors, as the built-in tasks are on a GPU."""
+
+    def __init__(self, layout, device, capturable):
+        self.layout, self.capturable = layout, capturable
+        self.position = torch.linspace(0, 3, 2 * 5 * layout.observation_size).view(2, 5, -1).to(device)
+
+    def reset(self, seeds):
+        return self._answer()
+
+    def step(self, actions):
+        self.position += 0.7 + actions[..., :1]
+        return self._answer()
+
+    def _answer(self):
+        seen = self.position.sin()
+        side = seen[..., 0] > 0
+        mask = torch.stack([side, ~side, side, side, ~side], -1) if self.layout.masked else None
+        return Step(seen, seen / 2, seen[..., 1], seen[..., 0] > 0.8, seen[..., 2] < -0.8, mask)
+
+    def state_dict(self):
+        return {"position": self.position.clone()}
+
+    def load_state_dict(self, state):
+        self.position.copy_(state["position"])
+
+
+def drifting(layout, kernels, device=CPU, capturable=True, **settings):
+    # Five environments make minibatches of two sizes.
+    config = make_config({"env": "drift", "gamma": 0.9, **SMALL, "seeds": 2, "num_envs": 5, **settings})
+    return Trainer(config, Drift(layout, device, capturable), device, kernels)

@@ -1,0 +1,98 @@
+"""Training on a real GPU."""
+
+import dataclasses
+import gc
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import agent
+from agent.graphs import Graphed, capture_cuda
+from agent.kernels import select_kernels
+from agent.presets import make_config
+from agent.trainer import Trainer
+from envs.batching import make_batch, probe
+from envs.registry import recipe_for
+from tests.support import SMALL, newest, train
+from tests.toys import toy
+
+pytestmark = pytest.mark.gpu
+
+
+def trainer_on_gpu(env, graphs=True, **settings):
+    device, config = torch.device("cuda", 0), make_config({"env": env, "gamma": 0.9, "seeds": 2, **settings})
+    recipe = recipe_for(env, config.env_kwargs)
+    batch = make_batch(recipe, probe(recipe), config.population, config.num_envs, device)
+    kernels = dataclasses.replace(select_kernels(device, "compiled"), graphs=graphs)
+    return Trainer(config, batch, device, kernels)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("rocksample_5_5", {"num_envs": 5}),
+        ("battleship_10", {"hidden_size": 160}),
+        ("tmaze_2", {"agent": "memoryless"}),
+        ("CartPole-v1", {}),
+        (toy("Aim"), {}),
+        (toy("Anything"), {"env_kwargs": {"kind": "nested"}}),
+    ],
+)
+def test_graphs_equal_eager_calls(env, settings, capsys):
+    graphed, eager = (trainer_on_gpu(env, flag, **SMALL | settings) for flag in (True, False))
+    for _ in range(3):
+        assert_close(graphed.update(), eager.update(), atol=1e-4, rtol=1e-3)
+    assert_close(graphed.network.state_dict(), eager.network.state_dict(), atol=1e-4, rtol=1e-3)
+    assert graphed.optimizer.steps.item() == 3 * SMALL["epochs"] * SMALL["minibatches"]
+    assert "FALLING BACK" not in capsys.readouterr().err
+    acting = graphed.collect if env.isidentifier() else graphed.collector.stepper.decide
+    assert acting.graphs and graphed.assess.graphs and graphed.descend.graphs
+
+
+def test_an_update_never_waits_for_the_device():
+    trainer = trainer_on_gpu("rocksample_5_5", **SMALL)
+    trainer.update()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        report = trainer.update()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert report.statistics.isfinite().all()
+
+
+def test_a_run_resumed_on_the_gpu_ends_as_an_unbroken_one(tmp_path):
+    train("rocksample_5_5", tmp_path / "whole", device="cuda", total_steps=128)
+    train("rocksample_5_5", tmp_path / "broken", device="cuda", total_steps=128, max_minutes=0)
+    agent.resume(tmp_path / "broken", quiet=True)
+    assert_close(newest(tmp_path / "broken").network, newest(tmp_path / "whole").network)
+
+
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_run_moves_between_devices(tmp_path, first, second):
+    train("rocksample_5_5", tmp_path / "stayed", device=first)
+    train("rocksample_5_5", tmp_path / "moved", device=first, max_minutes=0)
+    assert math.isfinite(agent.evaluate(tmp_path / "moved", episodes=2, device=second)["mean_return"])
+    assert agent.resume(tmp_path / "moved", quiet=True, device=second).steps == 64
+    assert_close(
+        newest(tmp_path / "moved").network, newest(tmp_path / "stayed").network, atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(("env", "gigabytes"), [("rocksample_11_11", 2), ("battleship_10", 8)])
+def test_thirty_seeds_fit_in_memory(tmp_path, env, gigabytes):
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    agent.train(env, run_dir=tmp_path, quiet=True, device="cuda", preset="paper", seeds=30, total_steps=1536)
+    context = 0.7e9  # the driver's and the libraries' own share, which torch does not count
+    assert torch.cuda.max_memory_reserved() + context < gigabytes * 1e9
+
+
+# Last, as a failed capture can leave torch's allocator unfit for another.
+def test_a_failed_capture_falls_back_loudly(capsys):
+    double = Graphed("probe", lambda number: number + number.item(), capture_cuda, [])
+    assert [double(torch.tensor(number, device="cuda")).item() for number in (1.0, 2.0)] == [2, 4]
+    assert "FALLING BACK" in capsys.readouterr().err
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
