@@ -6,6 +6,7 @@ from typing import Any
 
 from agent import evaluation, folders, launch
 from agent.config import EvaluationOptions
+from agent.fields import require_known
 from agent.policy import Policy
 from agent.progress import notify
 from agent.run import Outcome, RunResult
@@ -27,6 +28,7 @@ def resume(run_dir: str | Path, *, quiet: bool = False, **settings: Any) -> RunR
 
 def evaluate(path: str | Path, **options: Any) -> dict[str, Any]:
     """Score a run folder or checkpoint. Takes `evaluate.py`'s flags, and returns its JSON object."""
+    require_known(options, EvaluationOptions)
     _, checkpoint = folders.load_newest(Path(path), notify)
     return evaluation.summarize(evaluation.score(checkpoint, EvaluationOptions(**options)))
 

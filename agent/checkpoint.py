@@ -1,6 +1,6 @@
 """What a checkpoint holds: enough to act, to rebuild the environment and to go on training."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from agent import storage
-from agent.config import Config
+from agent.config import Config, EvaluationOptions
 from agent.kernels import Kernels
 from agent.network import Network
 from envs.batching import Probe
 from envs.errors import UsageError
 from envs.layout import Layout
-from envs.registry import EnvRecipe
+from envs.registry import EnvRecipe, recipe_for
 from envs.space_records import describe, from_record
 
 
@@ -25,6 +25,7 @@ class Checkpoint:
     layout: Layout
     spaces: tuple[dict[str, Any], dict[str, Any]]  # records of the observation and action spaces
     steps: list[int]  # how long each member had trained
+    diverged: list[bool]
     network: dict[str, Tensor]  # weights and normalisers
     training: dict[str, Any] | None  # what only resuming needs; None in best.pt
 
@@ -53,12 +54,20 @@ class Checkpoint:
         network.load_state_dict({name: tensor[chosen] for name, tensor in self.network.items()})
         return network.to(device)
 
-    def require_trust(self, trusted: bool) -> None:
-        if self.recipe.imports and not trusted:
+    def with_env(self, name: str) -> "Checkpoint":
+        recipe = recipe_for(name, self.recipe.kwargs, self.recipe.wraps)
+        return replace(self, config=replace(self.config, env=name), recipe=recipe)
+
+    def to_evaluate(self, options: EvaluationOptions) -> "Checkpoint":
+        """With the environment that the user has named or trusts."""
+        if options.env:
+            return self.with_env(options.env)
+        if self.recipe.imports and not options.trust_env:
             raise UsageError(
                 f"this checkpoint's environment would import and run {self.recipe.imports!r}. "
                 "If you trust that code, add --trust-env."
             )
+        return self
 
     def require_same_spaces(self, found: Probe) -> None:
         before, now = (describe(*map(from_record, spaces)) for spaces in (self.spaces, found.spaces))

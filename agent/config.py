@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from agent.fields import check_fields, setting
 from envs.errors import UsageError
+from envs.tasks import task_name
 
 # The hyperparameters in which the members of a population may differ, besides the seed.
 GRID = ("ld_weight", "gae_lambda", "lr", "entropy_coef")
@@ -90,6 +91,8 @@ class Config:
         check_fields(self)
         if not self.env:
             raise UsageError("name an environment with --env, for example --env tmaze_10.")
+        for name, value in zip(("env", "env_kwargs"), task_name(self.env, self.env_kwargs), strict=True):
+            object.__setattr__(self, name, value)
         for name in GRID:
             values = getattr(self, name)
             if not values or len(set(values)) < len(values):
@@ -160,6 +163,7 @@ class EvaluationOptions:
     seed: int = setting(0, "seed of the episodes and the actions", low=0, high=2**62)
     max_steps: int = setting(10_000, "an episode is cut off, and reported, after this many steps", low=1)
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
+    env: str | None = setting(None, "another environment with the same spaces, or a moved file", "its own")
     trust_env: bool = setting(False, "allow importing the file or module that the checkpoint names")
 
     def __post_init__(self) -> None:

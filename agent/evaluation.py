@@ -1,5 +1,6 @@
 """Scoring a checkpoint on fresh episodes, with its weights and statistics frozen."""
 
+import itertools
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -26,7 +27,7 @@ _MEANS = ("mean_return", "mean_discounted_return", "mean_length")
 
 def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
     """One record per member."""
-    checkpoint.require_trust(options.trust_env)
+    checkpoint = checkpoint.to_evaluate(options)
     config, device = checkpoint.config, choose_device(options.device)
     found = probe(checkpoint.recipe)
     checkpoint.require_same_spaces(found)
@@ -36,6 +37,8 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
     kernels = select_kernels(device)
     for message in kernels.fallbacks:
         notify(message)
+    for member in itertools.compress(members, checkpoint.diverged):
+        notify(f"warning: {config.member_name(member)} diverged in training. It is scored as it was stored.")
     network = checkpoint.build_network(device, kernels)
     streams = [generator(member.seed, Purpose.EVALUATION_ACTIONS, options.seed) for member in members]
     results = []
@@ -50,12 +53,15 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
             "name": config.member_name(member),
             **asdict(member),
             "steps": steps,
+            "diverged": diverged,
             "episodes": options.episodes,
             **dict(zip(_MEANS, own[:3].mean(1).tolist(), strict=True)),
             "return_interval": mean_interval(own[0]),
             "capped_episodes": int(own[3].sum()),
         }
-        for member, steps, own in zip(members, checkpoint.steps, episodes, strict=True)
+        for member, steps, diverged, own in zip(
+            members, checkpoint.steps, checkpoint.diverged, episodes, strict=True
+        )
     ]
 
 

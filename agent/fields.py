@@ -1,6 +1,7 @@
 """Dataclass fields that carry their own help and limits, so flags and keywords are checked alike."""
 
 import dataclasses
+import difflib
 import json
 import math
 import numbers
@@ -8,6 +9,7 @@ import os
 import types
 import typing
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 from envs.errors import UsageError
@@ -30,6 +32,13 @@ def required_type(kind: Any) -> Any:
     return typing.get_args(kind)[0] if optional else kind
 
 
+def require_known(names: Iterable[str], *kinds: type) -> None:
+    known = [field.name for kind in kinds for field in dataclasses.fields(kind)]
+    for name in set(names).difference(known):
+        close = difflib.get_close_matches(name, known, n=1)
+        raise UsageError(f"unknown setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+
+
 def check_fields(settings: Any) -> None:
     """Refuse wrong values, and turn the rest into plain Python ones, the only kind a checkpoint can load."""
     for field in dataclasses.fields(settings):
@@ -50,10 +59,11 @@ def _plain(value: Any, kind: Any, field: dataclasses.Field[Any]) -> Any:
             return str(value)
         wanted = " or ".join(arguments)
     elif origin is dict:
-        try:
-            return json.loads(json.dumps(dict(value)))
-        except (TypeError, ValueError):
-            wanted = "a JSON object"
+        with suppress(TypeError, ValueError):
+            # JSON would quietly turn tuples into lists and keys into text.
+            if (stored := json.loads(json.dumps(dict(value)))) == value:
+                return stored
+        wanted = "a JSON object (text keys; numbers, text, lists and such objects as values)"
     elif kind is str:
         if isinstance(value, str | os.PathLike):
             return str(value)

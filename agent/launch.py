@@ -1,7 +1,6 @@
 """Starting and resuming runs. Everything that can be refused is refused here, before any work."""
 
 import dataclasses
-import difflib
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -13,7 +12,7 @@ import torch
 from agent import folders, presets
 from agent.checkpoint import Checkpoint
 from agent.config import Config, Runtime
-from agent.fields import flag
+from agent.fields import flag, require_known
 from agent.kernels import select_kernels
 from agent.progress import notify
 from agent.resources import choose_device, has_device, require_memory
@@ -64,6 +63,8 @@ def resume(folder: Path, settings: dict[str, Any], quiet: bool = False) -> Outco
         path, checkpoint = folders.load_newest(folder, notify)
         if checkpoint.training is None:
             raise UsageError(f"{path} holds weights alone, so training cannot go on from it.")
+        if checkpoint.recipe.same_but_moved(str(given.get("env"))):
+            checkpoint = checkpoint.with_env(str(given["env"]))
         config = _extended(checkpoint, given)
         before = checkpoint.training["runtime"] | {"max_minutes": None}
         if not has_device(before["device"]):
@@ -87,9 +88,7 @@ def resume(folder: Path, settings: dict[str, Any], quiet: bool = False) -> Outco
 def _split(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings of `Config`, and those of `Runtime`."""
     what, how = ({field.name for field in dataclasses.fields(kind)} for kind in (Config, Runtime))
-    for name in settings.keys() - what - how:
-        close = difflib.get_close_matches(name, what | how, n=1)
-        raise UsageError(f"unknown setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+    require_known(settings, Config, Runtime)
     return {name: settings[name] for name in settings if name in what}, {
         name: settings[name] for name in settings if name in how
     }

@@ -11,6 +11,7 @@ EPISODE_TAGS = ("episode/return", "episode/discounted_return", "episode/length")
 # The recent return looks back until it has this many episodes, but no further than this many points.
 RECENT_EPISODES = 50
 RECENT_POINTS = 20
+FAIR_SHARE = 0.8
 
 
 class Metrics(nn.Module):
@@ -34,9 +35,8 @@ class Metrics(nn.Module):
         self.register_buffer("episodes", zeros(members, 1 + len(EPISODE_TAGS)))
         self.register_buffer("statistics", zeros(members, len(trainer.tags)))
         self.register_buffer("reports", zeros())
-        self.register_buffer(
-            "history", zeros(RECENT_POINTS, members, 2)
-        )  # episodes and their total, newest first
+        # Per point, newest first: the columns of `episodes`, then the steps taken.
+        self.register_buffer("history", zeros(RECENT_POINTS, members, 2 + len(EPISODE_TAGS)))
         self.register_buffer("best_returns", zeros(members) - torch.inf)
         self.register_buffer("best_steps", zeros(members).long())
         self.best = {name: tensor.clone() for name, tensor in trainer.network.state_dict().items()}
@@ -57,7 +57,8 @@ class Metrics(nn.Module):
             if count:
                 point |= {tag: total / count for tag, total in zip(EPISODE_TAGS, totals, strict=True)}
             points.append(point)
-        self.history.copy_(torch.cat([self.episodes[None, :, :2], self.history[:-1]]))
+        steps = (self.reports * self.trainer.config.steps_per_update).expand(len(points), 1)
+        self.history.copy_(torch.cat([torch.cat([self.episodes, steps], 1)[None], self.history[:-1]]))
         for sums in (self.episodes, self.statistics, self.reports):
             sums.zero_()
         self._keep_best()
@@ -65,16 +66,22 @@ class Metrics(nn.Module):
 
     def recent_returns(self) -> Tensor:
         """`[M]`; NaN for a member that has finished no episode lately."""
-        counts = self.history[..., 0]
-        needed = counts.cumsum(0) - counts < RECENT_EPISODES
-        count, total = (self.history * needed.unsqueeze(-1)).sum(0).unbind(-1)
+        count, total, *_ = self._recent_sums()
         return total / count
 
+    def _recent_sums(self) -> tuple[Tensor, ...]:
+        counts = self.history[..., 0]
+        needed = counts.cumsum(0) - counts < RECENT_EPISODES
+        return (self.history * needed.unsqueeze(-1)).sum(0).unbind(-1)
+
     def _keep_best(self) -> None:
-        recent = self.recent_returns()
-        # Until a member has a score, its latest weights are its best.
-        better = ((recent >= self.best_returns) | self.best_returns.isinf()) & ~self.trainer.optimizer.frozen
-        self.best_returns.copy_(torch.where(better & recent.isfinite(), recent, self.best_returns))
+        count, total, _, lengths, steps = self._recent_sums()
+        # Short episodes end first. A score counts only if its episodes cover most of the steps taken.
+        fair = (lengths >= FAIR_SHARE * steps) & ((count >= RECENT_EPISODES) | (self.history[-1, :, -1] > 0))
+        scores = torch.where(fair, total / count, -torch.inf)
+        # Until a member has such a score, its latest weights are its best.
+        better = (scores >= self.best_returns) & ~self.trainer.optimizer.frozen
+        self.best_returns.copy_(torch.where(better, scores, self.best_returns))
         self.best_steps.masked_fill_(better, self.trainer.steps)
         chosen = better.nonzero().squeeze(1)
         for name, tensor in self.trainer.network.state_dict().items():

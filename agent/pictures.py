@@ -29,7 +29,7 @@ class Episode:
 
 
 def record(checkpoint: Checkpoint, member: int, options: EvaluationOptions, render: bool) -> Episode:
-    checkpoint.require_trust(options.trust_env)
+    checkpoint = checkpoint.to_evaluate(options)
     policy, episode = Policy(checkpoint, member, options.seed), Episode()
     name = checkpoint.recipe.name
     with closing(make_env(checkpoint.recipe)) as env:

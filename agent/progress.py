@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -10,25 +11,30 @@ _LINES = 20
 
 
 def notify(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    with suppress(OSError):  # a closed pipe or terminal is no reason to lose the run
+        tqdm.write(message, file=sys.stderr)
 
 
 class Progress:
-    def __init__(self, done: int, total: int, quiet: bool) -> None:
-        self.first, self.total, self.quiet = done, total, quiet
+    def __init__(self, done: int, total: int, members: int, quiet: bool) -> None:
+        self.first, self.total, self.members, self.quiet = done, total, members, quiet
+        self.scores: list[str] = []
         self.lines = done * _LINES // total
-        self.began = time.monotonic()
+        self.began = time.perf_counter()
         self.bar = None
         if not quiet and sys.stderr.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self.bar = tqdm(total=total, initial=done, bar_format=layout, dynamic_ncols=True, miniters=0)
 
-    def show(self, done: int, recent_return: float, discrepancy: float, speed: float) -> None:
-        left = (time.monotonic() - self.began) * (self.total - done) / (done - self.first)
-        parts = ["no episode has ended" if math.isnan(recent_return) else f"return {recent_return:.4g}"]
+    def score(self, recent_return: float, discrepancy: float) -> None:
+        self.scores = ["no episode has ended" if math.isnan(recent_return) else f"return {recent_return:.4g}"]
         if not math.isnan(discrepancy):
-            parts.append(f"discrepancy {discrepancy:.2g}")
-        text = ", ".join([*parts, f"{speed:,.0f} steps/s", f"{tqdm.format_interval(left)} left"])
+            self.scores.append(f"discrepancy {discrepancy:.2g}")
+
+    def advance(self, done: int) -> None:
+        rate = (done - self.first) / (time.perf_counter() - self.began)
+        left = tqdm.format_interval((self.total - done) / rate)
+        text = ", ".join([*self.scores, f"{rate * self.members:,.0f} steps/s", f"{left} left"])
         if self.bar is not None:
             self.bar.set_description_str(text, refresh=False)
             self.bar.update(done - self.bar.n)

@@ -70,6 +70,7 @@ class Run:
             self.found.layout,
             self.found.spaces,
             steps=[trainer.steps] * len(self.names),
+            diverged=trainer.optimizer.frozen.tolist(),
             network=trainer.network.state_dict(),
             training={
                 "trainer": trainer.state_dict(),
@@ -120,7 +121,7 @@ class Run:
         save_every = self.runtime.checkpoint_every or -(-total // 10)
         board = Board(self.folder, config, trainer.steps)
         logged_at, logged_steps = time.perf_counter(), trainer.steps
-        with closing(Progress(trainer.steps, total, self.quiet)) as progress:
+        with closing(Progress(trainer.steps, total, len(self.names), self.quiet)) as progress:
             while trainer.steps < total:
                 self.metrics.add(trainer.update())
                 if trainer.updates % (config.log_every or 1) == 0 or trainer.steps == total:
@@ -129,9 +130,9 @@ class Run:
                     speed = len(points) * (trainer.steps - logged_steps) / (now - logged_at)
                     logged_at, logged_steps = now, trainer.steps
                     board.log(trainer.steps, [point | {"perf/steps_per_second": speed} for point in points])
-                    recent = self.metrics.recent_returns().nanmean().item()
-                    progress.show(trainer.steps, recent, _mean_discrepancy(points), speed)
+                    progress.score(self.metrics.recent_returns().nanmean().item(), _mean_discrepancy(points))
                     self._notice_divergence()
+                progress.advance(trainer.steps)
                 if trainer.steps % save_every < config.steps_per_update:
                     self.save()
                 if stop.received or time.monotonic() >= deadline or len(self.diverged) == len(self.names):

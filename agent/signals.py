@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop at the next safe point."""
+"""Ctrl-C, SIGTERM and a closed terminal as a request to stop at the next safe point."""
 
 import multiprocessing
 import os
@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from types import FrameType
 from typing import Any, Self
+
+from envs.workers import STOP_SIGNALS
 
 
 class StopRequest:
@@ -18,7 +20,9 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
+                if number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN:
+                    continue  # under nohup
                 self._handlers[number] = signal.signal(number, self._handle)
         return self
 

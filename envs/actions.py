@@ -38,9 +38,10 @@ class ActionDecoder:
                 "Use Discrete, MultiDiscrete, MultiBinary or Box, with an ActionWrapper if need be."
             )
         self.offsets = np.cumsum(self.choices, dtype=np.int64) - np.array(self.choices, dtype=np.int64)
-        kind = f"numbers {space.shape}"
         if self.choices:
             kind = f"{list(self.choices)} categories from {np.ravel(self.starts).tolist()}"
+        else:
+            kind = f"numbers {space.shape} from {self.low.tolist()} to {self.high.tolist()}"
         self.description = f"action: {kind}"
 
     def decode(self, actions: np.ndarray) -> list[Any]:

@@ -1,5 +1,6 @@
 """Gymnasium environments stepped one after another in this process, with their contract checked."""
 
+import random
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +28,7 @@ class Arrays(NamedTuple):
     mask: np.ndarray
 
 
-def env_error(where: str, error: Exception) -> EnvError:
+def env_error(where: str, error: BaseException) -> EnvError:
     """A broken contract in one line; an environment's own exception with its traceback."""
     if isinstance(error, ContractError):
         return EnvError(f"{where}: {error}")
@@ -61,15 +62,21 @@ class Group:
             mask=np.ones((count, sum(self.decoder.choices) if masked else 0), bool),
         )
         self._successors = list(self.out.successor)
+        self._callers_globals = random.getstate(), np.random.get_state()
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         self.steps = 0
         for array in self.out:
             array.fill(0)
+        # Many environments pass their seed on to code that takes only 31 or 32 bits.
+        seeds = [seed % 2**31 for seed in seeds]
+        # Others draw from the global streams, which forked workers would otherwise all share.
+        random.seed(seeds[0])
+        np.random.seed(seeds[0])
         for index, seed in enumerate(seeds):
             try:
                 self._restart(index, seed)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise self._located(index, error) from None
         self._require_finite()
         return self.out
@@ -92,7 +99,7 @@ class Group:
                     self._restart(index, None)
                 elif self.masked or "action_mask" in info:
                     self._read_mask(index, info)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise self._located(index, error) from None
         np.copyto(out.observation, out.successor, where=~(out.terminated | out.truncated)[:, None])
         self._require_finite()
@@ -103,6 +110,8 @@ class Group:
             # A failure here would hide the error that ended the run.
             with suppress(Exception):
                 env.close()
+        random.setstate(self._callers_globals[0])
+        np.random.set_state(self._callers_globals[1])
 
     def _restart(self, index: int, seed: int | None) -> None:
         observation, info = reset_env(self.envs[index], seed)
@@ -110,7 +119,7 @@ class Group:
         self._read_mask(index, info)
 
     def _read_mask(self, index: int, info: dict[str, Any]) -> None:
-        if self.masked != ("action_mask" in info):
+        if self.masked != ("action_mask" in info) and self.decoder.choices:
             raise ContractError("info['action_mask'] must come with every reset and step, or with none")
         if self.masked:
             self.decoder.write_mask(info["action_mask"], self.out.mask[index])
@@ -128,7 +137,7 @@ class Group:
             except ContractError as error:
                 raise self._located(index, error) from None
 
-    def _located(self, index: int, error: Exception) -> EnvError:
+    def _located(self, index: int, error: BaseException) -> EnvError:
         return env_error(f"{self.labels[index]}, step {self.steps}", error)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, ObservationWrapper, spaces
 
 from envs.errors import UsageError
 
@@ -183,3 +183,16 @@ class ObservationEncoder:
         for field, slot in self._slots:
             if not np.isfinite(encoded[slot]).all():
                 raise ContractError(f"{field.name} contains NaN or infinity")
+
+
+class CheckObservation(ObservationWrapper[Any, Any, Any]):
+    """Goes beneath other wrappers, whose arithmetic or blank frames could make a broken observation pass."""
+
+    def __init__(self, env: Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._encoder = ObservationEncoder(env.observation_space)
+        self._scratch = np.zeros(self._encoder.size, np.float32)
+
+    def observation(self, observation: Any) -> Any:
+        self._encoder.write(observation, self._scratch)
+        return observation

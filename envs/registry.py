@@ -1,9 +1,12 @@
 """From what the user typed after `--env` to an environment."""
 
+import copy
 import functools
 import importlib
 import json
+import re
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -12,9 +15,10 @@ from typing import Any
 import gymnasium as gym
 
 from envs.errors import EnvError, UsageError
+from envs.observations import CheckObservation
 from envs.pomdp import is_pomdp_path, parse_pomdp, read_text
 from envs.suites import make_registered
-from envs.tasks import Task, is_task, make_task, tabular_task, task_env
+from envs.tasks import Task, is_task, make_task, tabular_task, task_env, task_name
 from envs.user_code import import_file, import_root, user_imports
 from envs.wrappers import apply_wraps
 
@@ -38,6 +42,10 @@ class EnvRecipe:
             return f"{self.name} with {self.kwargs}"
         return self.name.rpartition(":")[0] if ":" in self.name else None
 
+    def same_but_moved(self, name: str) -> bool:
+        """Whether `name` is the same class or id of the user's, in a file or module elsewhere."""
+        return bool(self.imports) and ":" in name and name.rpartition(":")[2] == self.name.rpartition(":")[2]
+
 
 def parse_kwargs(text: str | None) -> dict[str, Any]:
     try:
@@ -50,7 +58,8 @@ def parse_kwargs(text: str | None) -> dict[str, Any]:
 
 
 def recipe_for(name: str, kwargs: dict[str, Any] | None = None, wraps: tuple[str, ...] = ()) -> EnvRecipe:
-    kwargs, wraps = dict(kwargs or {}), tuple(wraps)
+    name, kwargs = task_name(name, kwargs or {})
+    wraps = tuple(wraps)
     if is_pomdp_path(name):
         return EnvRecipe(name, kwargs, wraps, model=read_text(name))
     if name.endswith(".py"):
@@ -78,11 +87,15 @@ def _build_task(name: str, model: str | None, kwargs: str) -> Task:
 def make_env(recipe: EnvRecipe, render_mode: str | None = None) -> gym.Env[Any, Any]:
     task = find_task(recipe)
     env = task_env(task, render_mode) if task else _construct(recipe, render_mode)
+    if recipe.wraps and not task:
+        with suppress(UsageError):  # a wrapper may be there to hide the very part that cannot be encoded
+            env = CheckObservation(env)
     return apply_wraps(env, recipe.wraps)
 
 
 def _construct(recipe: EnvRecipe, render_mode: str | None) -> gym.Env[Any, Any]:
-    kwargs = {**recipe.kwargs, "render_mode": render_mode} if render_mode else recipe.kwargs
+    # Each copy gets arguments of its own, as an environment may keep and change them.
+    kwargs = copy.deepcopy(recipe.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     try:
         env = _from_user_code(recipe, kwargs) if ":" in recipe.name else make_registered(recipe.name, kwargs)
     except UsageError:
@@ -90,7 +103,7 @@ def _construct(recipe: EnvRecipe, render_mode: str | None) -> gym.Env[Any, Any]:
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"{recipe.name} needs something that is not installed: {error}") from None
     except Exception as error:
-        if (isinstance(error, TypeError) and "__init__() " in str(error)) or "keyword argument" in str(error):
+        if _is_about_arguments(error, kwargs):
             cause = str(error).partition(" was raised from")[0]
             raise UsageError(f"cannot build {recipe.name}: {cause}. Check --env-kwargs.") from None
         raise EnvError(
@@ -104,12 +117,19 @@ def _construct(recipe: EnvRecipe, render_mode: str | None) -> gym.Env[Any, Any]:
     return env
 
 
+def _is_about_arguments(error: Exception, kwargs: dict[str, Any]) -> bool:
+    """Whether the user's arguments were refused, as opposed to a call inside the environment's own code."""
+    unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+    missing = re.search(r"__init__\(\) missing", str(error))
+    return isinstance(error, TypeError) and bool(missing or (unexpected and unexpected[1] in kwargs))
+
+
 def _from_user_code(recipe: EnvRecipe, kwargs: dict[str, Any]) -> Any:
     source, _, attribute = recipe.name.rpartition(":")
     if source.endswith(".py"):
         file = Path(source)
         if not file.is_file():
-            raise UsageError(f"there is no file {file}.")
+            raise UsageError(f"there is no file {file}. Give its present place with --env.")
         with user_imports(import_root(file)):
             return _call(import_file(file), source, attribute, kwargs)
     if not all(part.isidentifier() for part in source.split(".")):

@@ -1,9 +1,10 @@
 """Groups of environments in worker processes, which never outlive the run or leave it hanging."""
 
 import multiprocessing
-import random
+import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,21 +17,27 @@ from envs.errors import EnvError, UsageError
 from envs.group import Arrays, Group
 from envs.registry import EnvRecipe
 
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _CLOSE_SECONDS = 2.0
 
 
-def seed_globals(seed: int) -> None:
-    """For environments that ignore their own generator. Forked workers would all draw the same numbers."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+def _exit_with_parent() -> None:
+    """A worker stuck in its environment would never notice the end of its pipe."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(_CLOSE_SECONDS)
+    os._exit(1)
 
 
 def _serve(
     pipe: Connection, inherited: list[Connection], recipe: EnvRecipe, labels: Sequence[str], masked: bool
 ) -> None:
     # Signals often go to the whole process group, and the run still needs its workers to finish the update.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    multiprocessing.current_process().daemon = False  # or environments could start no process of their own
     # With these closed, the death of the run reads here as the end of the pipe.
     for other in inherited:
         other.close()
@@ -41,9 +48,7 @@ def _serve(
         while True:
             command, argument = pipe.recv()
             try:
-                if command == "reset":
-                    seed_globals(argument[0])
-                    group = group or Group(recipe, labels, masked)
+                group = group or Group(recipe, labels, masked)
                 pipe.send(getattr(group, command)(argument))
             except (EnvError, UsageError) as error:
                 pipe.send(error)

@@ -215,10 +215,15 @@ class Faulty(gym.Env):
                 raise UnpicklableError("out of", "cheese")
             case "exit":
                 os._exit(7)
+            case "quit":
+                raise SystemExit
+            case "kill the run":
+                os.kill(os.getppid(), signal.SIGKILL)
+                threading.Event().wait(600)
             case "print":
                 print("chatter from Python")
                 os.write(1, b"chatter from C\n")
-            case "SIGINT" | "SIGTERM":
+            case "SIGINT" | "SIGTERM" | "SIGHUP":
                 os.killpg(0, getattr(signal, self.fault))
             case "SIGINT twice":
                 for _ in range(2):
@@ -231,4 +236,5 @@ class Faulty(gym.Env):
 class GlobalRandom(Counter):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        np.random.RandomState(seed)  # refuses more than 32 bits
         return np.random.rand(1).astype(np.float32), {}

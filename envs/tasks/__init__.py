@@ -29,6 +29,7 @@ __all__ = [
     "tabular_task",
     "task_batch",
     "task_env",
+    "task_name",
 ]
 
 # name: (Gymnasium id, module, the arguments of the module's `make` that the name fixes)
@@ -49,6 +50,14 @@ TASK_NAMES: tuple[str, ...] = ("tmaze_5", "tmaze_10", *_FIXED_TASKS)
 def is_task(name: str) -> bool:
     """Whether `name` is in `TASK_NAMES` or is `tmaze_<n>`. `make_task` refuses n outside 0 to 100,000."""
     return name in _FIXED_TASKS or _TMAZE.fullmatch(name) is not None
+
+
+def task_name(name: str, kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A task's own name and options for its Gymnasium id. Any other name comes back as it is."""
+    options = dict(kwargs)
+    if name == "TMaze-v0":
+        return f"tmaze_{options.pop('length', 10)}", options
+    return next((task for task, (gym_id, _, _) in _FIXED_TASKS.items() if gym_id == name), name), options
 
 
 def make_task(name: str, /, **kwargs: Any) -> Task:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import gymnasium
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from envs.errors import UsageError
@@ -59,7 +60,17 @@ def _entries(env: gymnasium.Env, text: str) -> list[Entry]:
 
 def _stack(env: gymnasium.Env, text: str) -> gymnasium.Env:
     map_space(with_blank, env.observation_space)  # Gymnasium makes a blank frame even when it is unused.
-    return FrameStackObservation(CopyObservation(env), _count(text, 1, MAX_FRAMES))
+    frames = _count(text, 1, MAX_FRAMES)
+    stacked = FrameStackObservation(CopyObservation(env), frames)
+    stacked.observation_space = map_space(lambda part: _stacked_space(part, frames), env.observation_space)
+    return stacked
+
+
+def _stacked_space(part: spaces.Space, frames: int) -> spaces.Space:
+    """Gymnasium stacks MultiDiscrete into a Box, which a network would read as numbers, not categories."""
+    if isinstance(part, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete([part.nvec] * frames, part.dtype, start=[part.start] * frames)
+    return batch_space(part, frames)
 
 
 def _limit(env: gymnasium.Env, text: str) -> gymnasium.Env:

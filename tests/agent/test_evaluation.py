@@ -79,7 +79,7 @@ def test_a_policy_forgets_at_reset_and_its_statistics_are_frozen(tmp_path):
 def test_evaluation_plays_as_the_loaded_policy_does(tmp_path):
     train("Pendulum-v1", tmp_path, seeds=2, lr=0.03, wrap=["limit:6"])
     policy, env = agent.load_policy(tmp_path, member=1), gym.make("Pendulum-v1")
-    observation, _ = env.reset(seed=derive_seeds(1, Purpose.EVALUATION_ENVIRONMENTS, 1, 0, 0)[0])
+    observation, _ = env.reset(seed=derive_seeds(1, Purpose.EVALUATION_ENVIRONMENTS, 1, 0, 0)[0] % 2**31)
     total = 0
     for _ in range(6):
         observation, reward, *_ = env.step(policy.act(observation, greedy=True))

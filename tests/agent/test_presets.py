@@ -57,6 +57,7 @@ def test_a_file_named_like_a_task_does_not_get_its_settings():
         {"agent": "lstm"},
         {"epochs": "4"},
         {"env_kwargs": {"f": print}},
+        {"env_kwargs": {"table": {0: 1}}},
     ],
 )
 def test_impossible_settings_are_refused_by_flag(given):

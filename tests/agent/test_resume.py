@@ -97,3 +97,16 @@ def test_a_pomdp_run_outlives_its_file(tmp_path):
     file.unlink()
     assert agent.resume(tmp_path / "run", quiet=True, total_steps=96).steps == 96
     assert 1 <= agent.evaluate(tmp_path / "run", episodes=3)["mean_length"] <= 5
+
+
+def test_a_users_file_may_move(tmp_path):
+    old = shutil.copy(ROOT / "tests/toys.py", tmp_path / "old.py")
+    train(f"{old}:Counter", tmp_path / "run")
+    new = old.rename(tmp_path / "new.py")
+    with pytest.raises(UsageError, match="present place with --env"):
+        agent.evaluate(tmp_path / "run", trust_env=True)
+    assert agent.evaluate(tmp_path / "run", episodes=1, env=f"{new}:Counter")["mean_return"] == 3
+    with pytest.raises(UsageError, match="contradicts"):
+        agent.resume(tmp_path / "run", env=f"{new}:Constant")
+    agent.resume(tmp_path / "run", quiet=True, env=f"{new}:Counter", total_steps=96)
+    assert agent.evaluate(tmp_path / "run", episodes=1, trust_env=True)["mean_return"] == 3

@@ -1,5 +1,6 @@
 """Run folders, logs and failures, through the Python interface."""
 
+import io
 import json
 
 import gymnasium as gym
@@ -47,13 +48,14 @@ def test_every_episode_counts_once_and_an_empty_window_logs_none():
     assert "episode/return" not in metrics.close_point()[0]
 
 
-def test_best_weights_are_each_members_own():
+def test_best_weights_are_each_members_own_and_not_those_of_a_biased_start():
     trainer = trainer_for(toy("Counter"), seeds=2)
     metrics = Metrics(trainer)
-    for update, returns in enumerate([(1, 1), (5, 2), (3, 4)], 1):
+    for update, returns in enumerate([(9, 9), (5, 2), (3, 4)], 1):
         trainer.updates = update
         trainer.optimizer.weights.fill_(update)
-        episodes = torch.tensor([[100.0, 100 * value, 0, 0] for value in returns])
+        covered = 10 if update == 1 else 32  # at first, only the shortest episodes have ended
+        episodes = torch.tensor([[100.0, 100 * value, 0, covered] for value in returns])
         metrics.add(Report(episodes, torch.zeros(2, len(trainer.tags))))
         metrics.close_point()
     assert metrics.best["core.weight"][:, 0, 0].tolist() == [2, 3]
@@ -127,6 +129,8 @@ def test_divergence_is_reported_and_ends_the_run_only_if_no_member_is_left(tmp_p
     assert result.finished and result.diverged == ("lr=1e+30,seed=0",)
     assert "lr=1e+30,seed=0 diverged" in capsys.readouterr().err
     assert Checkpoint.load(tmp_path / "one/best.pt").network["core.weight"].abs().max() < 10
+    members = agent.evaluate(tmp_path / "one", episodes=1, max_steps=2)["members"]
+    assert [member["diverged"] for member in members] == [True, False]
     with pytest.raises(RunError, match="lower --lr"):
         train("tmaze_2", tmp_path / "all", lr=1e30, total_steps=10**9)
 
@@ -148,3 +152,18 @@ def test_a_run_that_cannot_fit_is_refused_with_the_estimate(tmp_path, settings, 
 def test_an_id_registered_by_the_caller_reaches_the_workers(tmp_path):
     gym.register("CallersCounter-v0", "tests.toys:Counter", kwargs={"length": 4})
     assert train("CallersCounter-v0", tmp_path, workers=2, **RAW).returns == {"seed=0": 4}
+
+
+def test_a_closed_standard_error_does_not_end_the_run(tmp_path, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr("sys.stderr", Closed())
+    assert train("tmaze_2", tmp_path, quiet=False).finished
+
+
+def test_a_tasks_gymnasium_id_is_the_task(tmp_path):
+    train("ParityCheck-v0", tmp_path)
+    assert (newest(tmp_path).config.env, newest(tmp_path).config.gamma) == ("parity_check", 0.9)
+    assert agent.resume(tmp_path, quiet=True, env="ParityCheck-v0").finished

@@ -1,6 +1,7 @@
 import multiprocessing
 from contextlib import closing
 
+import numpy as np
 import pytest
 import torch
 
@@ -35,9 +36,17 @@ def test_workers_play_the_same_episodes_as_the_main_process():
     assert histories[0] == histories[1]
 
 
-def test_workers_do_not_share_numpys_global_stream():
-    with closing(batch_of(toy("GlobalRandom"), 1, 3, workers=3)) as batch:
-        assert len(batch.reset([[0, 1, 2]]).observation.unique()) == 3
+@pytest.mark.parametrize("workers", [0, 3])
+def test_environments_that_use_numpys_global_stream_differ_and_repeat(workers):
+    np.random.seed(5)
+    starts = []
+    for _ in range(2):
+        with closing(batch_of(toy("GlobalRandom"), 1, 3, workers)) as batch:
+            callers_next_draw = np.random.RandomState()
+            callers_next_draw.set_state(np.random.get_state())
+            starts.append(batch.reset([[2**62, 1, 2]]).observation.flatten().tolist())
+        assert np.random.rand() == callers_next_draw.rand()
+    assert starts[0] == starts[1] and len(set(starts[0])) == 3
 
 
 def failure(fault, workers):
@@ -81,3 +90,7 @@ def test_an_exception_comes_with_its_traceback_even_if_it_cannot_be_pickled(work
 
 def test_a_dead_worker_is_named():
     assert "worker 1 died with exit code 7" in failure("exit", workers=3)
+
+
+def test_an_environment_cannot_end_the_run_silently():
+    assert "SystemExit" in failure("quit", workers=0)

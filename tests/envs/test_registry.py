@@ -5,6 +5,7 @@ import pytest
 
 import envs.wrappers
 from envs.errors import EnvError, UsageError
+from envs.observations import ContractError, ObservationEncoder
 from envs.registry import make_env, parse_kwargs, recipe_for
 from tests.toys import toy
 
@@ -95,3 +96,23 @@ def test_a_missing_suite_gets_its_install_command(monkeypatch):
 def test_kwargs_must_be_a_json_object(text):
     with pytest.raises(UsageError, match="JSON object"):
         parse_kwargs(text)
+
+
+@pytest.mark.parametrize(("fault", "wrap"), [("shape", "noise:0.1"), ("above", "flicker:0.5")])
+def test_wrappers_do_not_hide_a_broken_observation(fault, wrap):
+    env = make_env(recipe_for(toy("Faulty"), {"fault": fault, "at": 1}, (wrap,)))
+    env.reset(seed=0)
+    with pytest.raises(ContractError):
+        env.step(0)
+
+
+def test_stacked_categories_stay_categories():
+    env = make_env(recipe_for(toy("Anything"), {"kind": "grids"}, ("stack:3",)))
+    assert ObservationEncoder(env.observation_space).features == 3 * (2 + 3 + 4 + 2)
+    assert env.observation_space.contains(env.reset(seed=0)[0])
+
+
+def test_copies_do_not_share_their_arguments():
+    recipe = recipe_for(toy("Faulty"), {"fault": []})
+    make_env(recipe).fault.append(1)
+    assert make_env(recipe).fault == []

@@ -31,9 +31,11 @@ def test_the_printed_command_evaluates_and_json_stands_alone(tmp_path):
     assert "chatter from C" in scored.stderr
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_to_the_whole_group_finishes_the_update_and_saves(tmp_path, name):
-    kwargs = json.dumps({"fault": name, "at": 19, "only": derive_seeds(0, Purpose.ENVIRONMENTS, 1, 0)[0]})
+    kwargs = json.dumps(
+        {"fault": name, "at": 19, "only": derive_seeds(0, Purpose.ENVIRONMENTS, 1, 0)[0] % 2**31}
+    )
     flags = ["--env", toy("Faulty"), "--env-kwargs", kwargs, "--workers", 2, "--log-every", 1, *SMALL_FLAGS]
     result = run_script("train.py", *flags, "--run-dir", tmp_path)
     assert result.returncode == 128 + getattr(signal, name)
@@ -42,17 +44,18 @@ def test_a_signal_to_the_whole_group_finishes_the_update_and_saves(tmp_path, nam
     assert curves(tmp_path / "seed=0")["policy/loss"][-1][0] == 96
 
 
-def test_a_second_interrupt_exits_at_once_even_with_a_stuck_worker(tmp_path):
+@pytest.mark.parametrize(("fault", "status"), [("SIGINT twice", 130), ("kill the run", -signal.SIGKILL)])
+def test_a_second_interrupt_or_a_kill_leaves_not_even_a_stuck_worker(tmp_path, fault, status):
     flags = [
         "--env",
         toy("Faulty"),
         "--env-kwargs",
-        '{"fault": "SIGINT twice"}',
+        json.dumps({"fault": fault}),
         "--workers",
         1,
         *SMALL_FLAGS,
     ]
-    assert run_script("train.py", *flags, "--run-dir", tmp_path).returncode == 130
+    assert run_script("train.py", *flags, "--run-dir", tmp_path).returncode == status
     assert newest(tmp_path).steps == [0]
 
 
