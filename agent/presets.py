@@ -9,9 +9,9 @@ from agent.config import Config
 _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "tmaze_": {"total_steps": 300_000, "hidden_size": 32, "entropy_coef": 0.05, "lr": 2e-3},
     "parity_check": {"total_steps": 100_000, "hidden_size": 32},
-    "rocksample_": {"total_steps": 3_000_000, "hidden_size": 128},
-    "battleship_": {"total_steps": 10_000_000, "hidden_size": 256, "encoder": "skip"},
-    "pocman": {"total_steps": 10_000_000, "hidden_size": 256},
+    "rocksample_": {"total_steps": 3_000_000, "entropy_coef": 0.35, "gae_lambda": 0.7, "ld_weight": 0.5},
+    "battleship_": {"total_steps": 10_000_000, "hidden_size": 256, "entropy_coef": 0.05, "encoder": "skip"},
+    "pocman": {"total_steps": 10_000_000, "hidden_size": 128, "entropy_coef": 0.05},
 }
 
 _PAPER = {

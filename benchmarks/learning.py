@@ -21,7 +21,7 @@ FIRST_SEED = 100
 class Case(NamedTuple):
     env: str
     steps: int
-    target: float | None  # None for a control, which is only reported
+    target: float | None  # None where the score is only reported
     agent: str = "ld"
     seeds: int = 5
     episodes: int = 100
@@ -39,6 +39,7 @@ CASES = {
     "tmaze_memoryless": Case("tmaze_10", 300_000, None, "memoryless", seeds=10, episodes=1000),
     "parity": Case("parity_check", 100_000, 0.95, seeds=10, episodes=1000),
     "parity_memoryless": Case("parity_check", 100_000, None, "memoryless", seeds=10, episodes=1000),
+    "rocksample": Case("rocksample_11_11", 1_000_000, None, episodes=1000),
     "toy_cue": Case(f"{TOYS}:Cue", 100_000, 0.95),
     "toy_aim": Case(f"{TOYS}:Aim", 100_000, -0.25),
 }
@@ -57,7 +58,7 @@ def measure(case: Case) -> dict[str, Any]:
 
 
 def row(case: Case, result: dict[str, Any]) -> str:
-    verdict = "control"
+    verdict = "none"
     if case.target is not None:
         verdict = (
             f"{sum(value >= case.target for value in result['returns'])} of {case.seeds} ≥ {case.target}"
