@@ -76,9 +76,9 @@ def fresh_folder(config: Config) -> Path:
     return folder
 
 
-def require_unused(folder: Path) -> None:
+def require_unused(folder: Path, first_file: str = "") -> None:
     # A run killed before its first checkpoint leaves only these, and nothing worth keeping.
-    leftovers = (_LOCK, checkpoint_path(folder, 0).name + ".partial")
+    leftovers = (_LOCK, (first_file or checkpoint_path(folder, 0).name) + ".partial")
     if folder.is_file() or (folder.is_dir() and any(path.name not in leftovers for path in folder.iterdir())):
         raise UsageError(
             f"{folder} is not empty. Choose another --run-dir, or continue that run with --resume."

@@ -26,13 +26,15 @@ from envs.registry import EnvRecipe, recipe_for
 DEFAULT_GAMMA = 0.99
 
 
-def start(settings: dict[str, Any], folder: Path | None, quiet: bool = False) -> Outcome:
+def start(
+    settings: dict[str, Any], folder: Path | None, quiet: bool = False, recipe: EnvRecipe | None = None
+) -> Outcome:
     began = time.monotonic()
-    given, how = _split(settings)
+    given, how = split_settings(settings)
     config, runtime = presets.make_config(given), Runtime(**how)
     if folder is not None:
         folders.require_unused(folder)
-    recipe = recipe_for(config.env, config.env_kwargs, config.wrap)
+    recipe = recipe or recipe_for(config.env, config.env_kwargs, config.wrap)
     found = probe(recipe)
     if config.gamma is None:
         config = dataclasses.replace(
@@ -55,7 +57,7 @@ def start(settings: dict[str, Any], folder: Path | None, quiet: bool = False) ->
 
 def resume(folder: Path, settings: dict[str, Any], quiet: bool = False) -> Outcome:
     began = time.monotonic()
-    given, how = _split(settings)
+    given, how = split_settings(settings)
     if not folder.is_dir() or not folders.checkpoints(folder):
         raise UsageError(f"{folder} is not a run folder with a checkpoint. --resume takes the folder.")
     with ExitStack() as stack:
@@ -85,7 +87,7 @@ def resume(folder: Path, settings: dict[str, Any], quiet: bool = False) -> Outco
         return run.train(began)
 
 
-def _split(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings of `Config`, and those of `Runtime`."""
     what, how = ({field.name for field in dataclasses.fields(kind)} for kind in (Config, Runtime))
     require_known(settings, Config, Runtime)

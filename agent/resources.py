@@ -16,6 +16,10 @@ _MEMBER_BYTES = 20_000  # its random stream, log file and other Python objects
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+class TooLargeError(UsageError):
+    """The population does not fit, though a part of it might."""
+
+
 def has_device(name: str) -> bool:
     return not name.startswith("cuda") or int(name[5:] or 0) < torch.cuda.device_count()
 
@@ -64,7 +68,7 @@ def require_memory(config: Config, layout: Layout, compiled: bool, device: torch
     needs, available = memory_needs(config, layout, compiled), available_memory(device)
     if sum(needs.values()) > available:
         flags = max(needs, key=needs.__getitem__)
-        raise UsageError(
+        raise TooLargeError(
             f"this run needs about {sum(needs.values()) / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are "
             f"free on {device}. Lower {'--seeds, ' if config.population > 1 else ''}{flags}."
         )

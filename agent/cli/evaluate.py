@@ -2,10 +2,12 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agent.cli import comparison
 from agent.cli.common import Parser, short_errors, stdout_to_stderr
 from agent.cli.flags import add_flags
 from agent.config import EvaluationOptions
@@ -13,22 +15,35 @@ from envs.errors import UsageError
 
 if TYPE_CHECKING:
     from agent.checkpoint import Checkpoint
+    from agent.study.groups import Groups
 
 _BESIDE = Path("\0")  # stands for "beside the checkpoint" until that is known
+_PICTURES = (".png", ".svg", ".pdf")
+# Flag: what it writes, its default file, and the suffixes that it takes.
+_FILES = {
+    "plot": ("the learning curves, with bands over seeds", "curves.png", _PICTURES),
+    "csv": ("the comparison, a row per setting", "comparison.csv", None),
+    "video": ("a GIF of one episode", "video.gif", (".gif",)),
+    "trace": ("the value heads along one episode", "trace.png", _PICTURES),
+}
 
 
 def build_parser() -> Parser:
-    parser = Parser("Score checkpoints on fresh episodes.", usage="%(prog)s DIR_OR_CHECKPOINT ... [flags]")
+    parser = Parser(
+        "Score checkpoints on fresh episodes, and compare their settings over seeds.",
+        usage="%(prog)s DIR_OR_CHECKPOINT ... [flags]",
+    )
     parser.add_argument(
-        "paths", nargs="+", type=Path, metavar="DIR_OR_CHECKPOINT", help="a folder means its newest"
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="DIR_OR_CHECKPOINT",
+        help="a run means its newest, and a study all its runs",
     )
     add_flags(parser, EvaluationOptions)
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-    for name, what, default in (
-        ("video", "a GIF of", "video.gif"),
-        ("trace", "the value heads along", "trace.png"),
-    ):
-        text = f"write {what} one episode (default file: {default} beside the checkpoint)"
+    for name, (what, default, _) in _FILES.items():
+        text = f"write {what} (default file: {default} in the run's or study's folder)"
         parser.add_argument(f"--{name}", nargs="?", const=_BESIDE, type=Path, metavar="FILE", help=text)
     parser.add_argument(
         "--member", type=int, default=0, metavar="N", help="the member to picture (default: 0)"
@@ -40,30 +55,78 @@ def main(argv: Sequence[str] | None = None) -> None:
     with short_errors():
         flags = vars(build_parser().parse(argv))
         paths, as_json, member = flags.pop("paths"), flags.pop("json"), flags.pop("member")
-        files = {name: file for name in ("video", "trace") if (file := flags.pop(name))}
+        files = {name: file for name in _FILES if (file := flags.pop(name))}
         options = EvaluationOptions(**flags)
-        if len(paths) > 1 and any(file != _BESIDE for file in files.values()):
-            raise UsageError("with several checkpoints, give --video and --trace no file name.")
 
         # Late, so that --help does not wait for torch.
-        from agent.evaluation import score, summarize
-        from agent.folders import load_newest
+        from agent.evaluation import summarize
         from agent.progress import notify
+        from agent.study.compare import compare
+        from agent.study.groups import Groups, checkpoints_in
+        from agent.study.parts import is_study
 
-        members = []
+        study = any(map(is_study, paths))
+        _check_files(files, several=study or len(paths) > 1)
+        groups = Groups(options)
         with stdout_to_stderr():
-            for given in paths:
-                path, checkpoint = load_newest(given, notify)
-                if files:
+            for path, checkpoint in checkpoints_in(paths):
+                if files.keys() & {"video", "trace"}:
                     _draw(checkpoint, member, options, files, path.parent)
-                members += [{"checkpoint": str(path), **record} for record in score(checkpoint, options)]
-        summary = summarize(members)
+                groups.add(path, checkpoint)
+        summary = summarize(groups.members) | compare(groups)
+        alike = len(summary["settings"]) == 1 and not groups.repeats
+        if not alike:
+            summary["return_interval"] = None  # the members are not a sample of anything
         if summary["capped_episodes"]:
             notify(
                 f"note: {summary['capped_episodes']} episodes were capped at {options.max_steps:,} steps "
                 "and count as they stood. --max-steps raises the cap."
             )
-        print(json.dumps(summary) if as_json else _table(summary), flush=True)
+        if as_json:
+            print(json.dumps(summary), flush=True)
+        else:
+            print(
+                _table(summary) if alike and not study else comparison.table(summary, options.episodes),
+                flush=True,
+            )
+        _export(summary, groups, files, paths[0] if paths[0].is_dir() else paths[0].parent)
+
+
+def _check_files(files: dict[str, Path], several: bool) -> None:
+    for name, file in files.items():
+        if file == _BESIDE:
+            continue
+        if several and name in ("video", "trace"):
+            raise UsageError("with several checkpoints, give --video and --trace no file name.")
+        if (suffixes := _FILES[name][2]) and file.suffix.lower() not in suffixes:
+            raise UsageError(f"--{name} writes a {' or '.join(suffixes)} file, not {file}.")
+        if not file.parent.is_dir():
+            raise UsageError(
+                f"cannot write {file}: there is no such folder. Name another file after --{name}."
+            )
+
+
+@contextmanager
+def _writing(name: str, files: dict[str, Path], folder: Path, remark: str = "") -> Iterator[Path]:
+    file = folder / _FILES[name][1] if files[name] == _BESIDE else files[name]
+    try:
+        yield file
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {file}: {error.strerror}. Name another file after --{name}."
+        ) from None
+    print(f"wrote {file}{remark}", file=sys.stderr)
+
+
+def _export(summary: dict[str, Any], groups: "Groups", files: dict[str, Path], folder: Path) -> None:
+    if "csv" in files:
+        with _writing("csv", files, folder) as file:
+            comparison.write_csv(summary, file)
+    if "plot" in files:
+        from agent.study import curves
+
+        with _writing("plot", files, folder) as file:
+            curves.draw(groups.by_env()).savefig(file, dpi=120)
 
 
 def _draw(
@@ -71,23 +134,14 @@ def _draw(
 ) -> None:
     from agent import pictures
 
-    for name, suffixes in (("video", [".gif"]), ("trace", [".png", ".svg", ".pdf"])):
-        if files.get(name, _BESIDE) != _BESIDE and files[name].suffix.lower() not in suffixes:
-            raise UsageError(f"--{name} writes a {' or '.join(suffixes)} file, not {files[name]}.")
     episode = pictures.record(checkpoint, member, options, render="video" in files)
-    for name, file in files.items():
-        try:
-            if name == "video":
-                pictures.write_video(episode, file := folder / "video.gif" if file == _BESIDE else file)
-            else:
-                file = folder / "trace.png" if file == _BESIDE else file
-                pictures.write_trace(episode, checkpoint.config, member, file)
-        except OSError as error:
-            raise UsageError(
-                f"cannot write {file}: {error.strerror}. Name another file after --{name}."
-            ) from None
-        cut = name == "video" and len(episode.frames) <= len(episode.rewards)
-        print(f"wrote {file}" + f" (the first {pictures.MAX_FRAMES} frames)" * cut, file=sys.stderr)
+    if "video" in files:
+        cut = len(episode.frames) <= len(episode.rewards)
+        with _writing("video", files, folder, f" (the first {pictures.MAX_FRAMES} frames)" * cut) as file:
+            pictures.write_video(episode, file)
+    if "trace" in files:
+        with _writing("trace", files, folder) as file:
+            pictures.write_trace(episode, checkpoint.config, member, file)
 
 
 def _table(summary: dict[str, Any]) -> str:

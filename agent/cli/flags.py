@@ -6,15 +6,22 @@ import os
 import shlex
 import sys
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from agent.fields import flag, required_type
 
+_Settings = typing.TypeVar("_Settings")
 
-def add_flags(group: Any, settings: type, more_help: Mapping[str, str] | None = None) -> None:
-    """Only flags that the user gives reach the namespace, so that they can beat a preset."""
+
+def add_flags(
+    group: Any, settings: type, more_help: Mapping[str, str] | None = None, lists: Collection[str] = ()
+) -> None:
+    """Only flags that the user gives reach the namespace, so that they can beat a preset.
+
+    Those in `lists` take several values, although their fields hold one.
+    """
     for field in dataclasses.fields(settings):
         kind = required_type(field.type)
         origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -28,14 +35,23 @@ def add_flags(group: Any, settings: type, more_help: Mapping[str, str] | None = 
                 {"nargs": "+", "action": "extend"} if arguments[-1] is ... else {"nargs": len(arguments)}
             )
             kind = arguments[0]
+        if field.name in lists:
+            options |= {"nargs": "+", "action": "extend"}
         if kind in (int, float):
             options |= {"type": number, "metavar": "N" if kind is int else "X"}
+        options |= field.metadata.get("argparse", {})
         text = " ".join([field.metadata["help"], (more_help or {}).get(field.name, "")]).strip()
         if shown := field.metadata.get("shown") or _shown(field.default):
             text += f" (default: {shown})"
         group.add_argument(
             flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
         )
+
+
+def take(settings: type[_Settings], flags: dict[str, Any]) -> _Settings:
+    """Build the dataclass from its own flags, and remove them from `flags`."""
+    names = typing.get_type_hints(settings).keys() & flags.keys()
+    return settings(**{name: flags.pop(name) for name in names})
 
 
 def number(text: str) -> int | float:

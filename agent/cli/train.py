@@ -4,11 +4,12 @@ import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agent.cli.common import Parser, short_errors
-from agent.cli.flags import add_flags, command
+from agent.cli.flags import add_flags, command, take
 from agent.config import Config, Runtime
+from agent.study.options import Spread
 from envs.errors import UsageError
 from envs.registry import parse_kwargs
 from envs.suites import known_names
@@ -17,20 +18,36 @@ from envs.wrappers import WRAP_HELP
 if TYPE_CHECKING:
     from agent.run import Outcome
 
+_LISTS = ("env", "agent")
+
 
 def build_parser() -> Parser:
     parser = Parser(
         "Train recurrent PPO with the λ-discrepancy. Built-in tasks have defaults of their own for some "
         "settings; a run's config.json shows what it used.",
-        usage="%(prog)s --env ENV [flags]  |  --resume DIR [flags]  |  --list-envs",
+        usage="%(prog)s --env ENV ... [flags]  |  --resume DIR [flags]  |  --rerun-best DIR  |  --list-envs",
     )
     parser.add_argument("--list-envs", action="store_true", help="list the environments' names and exit")
-    parser.add_argument("--run-dir", type=Path, metavar="DIR", help="a new folder (default: one under runs/)")
     parser.add_argument(
-        "--resume", type=Path, metavar="DIR", help="continue this run, trusting its environment"
+        "--run-dir",
+        type=Path,
+        metavar="DIR",
+        help="a new folder, or a study's to go on with (default: one under runs/)",
     )
-    add_flags(parser.add_argument_group("what is learnt"), Config, {"wrap": WRAP_HELP})
+    parser.add_argument(
+        "--resume", type=Path, metavar="DIR", help="continue this run or study, trusting its environment"
+    )
+    more_help = {"wrap": WRAP_HELP} | dict.fromkeys(_LISTS, "(several make a study)")
+    add_flags(parser.add_argument_group("what is learnt"), Config, more_help, _LISTS)
     add_flags(parser.add_argument_group("how it runs"), Runtime)
+    studies = parser.add_argument_group("studies", "Each of the first four flags makes a study of any run.")
+    add_flags(studies, Spread)
+    studies.add_argument(
+        "--rerun-best", type=Path, metavar="DIR", help="train each agent's best setting in DIR on fresh seeds"
+    )
+    studies.add_argument(
+        "--trust-env", action="store_true", help="let --rerun-best import the file or module that DIR names"
+    )
     return parser
 
 
@@ -45,13 +62,44 @@ def main(argv: Sequence[str] | None = None) -> None:
             settings["env_kwargs"] = parse_kwargs(settings["env_kwargs"])
         if resumed and folder and folder.resolve() != resumed.resolve():
             raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
+        sweep, trust = settings.pop("rerun_best"), settings.pop("trust_env")
+        if sweep and resumed:
+            raise UsageError("--rerun-best contradicts --resume. Give one of them.")
+        spread = take(Spread, settings)
 
-        from agent import launch  # late, so that --help does not wait for torch
+        # Late, so that --help does not wait for torch.
+        from agent.cli import study
+        from agent.resources import TooLargeError
+        from agent.study.parts import is_study
 
-        outcome = launch.resume(resumed, settings) if resumed else launch.start(settings, folder)
-        print(_report(outcome), flush=True)
-        if outcome.signal and not outcome.result.finished:
-            raise SystemExit(128 + outcome.signal)
+        single = spread == Spread() and all(len(settings.get(name, ())) <= 1 for name in _LISTS)
+        if sweep:
+            study.rerun_best(sweep, settings, folder, spread, trust)
+        elif is_study(resumed):
+            study.resume(resumed, settings, spread)
+        elif resumed and not single:
+            raise UsageError(
+                f"{resumed} is not a study. Drop the flags of a study, or start one in a new folder."
+            )
+        elif is_study(folder) or not single:
+            study.start(settings, folder, spread)
+        else:
+            try:
+                _train_one(settings, folder, resumed)
+            except TooLargeError:
+                if resumed:
+                    raise
+                study.start(settings, folder, spread)
+
+
+def _train_one(settings: dict[str, Any], folder: Path | None, resumed: Path | None) -> None:
+    from agent import launch
+
+    settings = settings | {name: settings[name][0] for name in _LISTS if name in settings}
+    outcome = launch.resume(resumed, settings) if resumed else launch.start(settings, folder)
+    print(_report(outcome), flush=True)
+    if outcome.signal and not outcome.result.finished:
+        raise SystemExit(128 + outcome.signal)
 
 
 def _report(outcome: "Outcome") -> str:

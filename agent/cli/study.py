@@ -1,0 +1,79 @@
+"""`train.py` where it conducts a study and not a single run."""
+
+from pathlib import Path
+from typing import Any
+
+from agent.cli.common import stdout_to_stderr
+from agent.cli.flags import command
+from agent.config import Config, EvaluationOptions, Runtime
+from agent.fields import flag
+from agent.launch import split_settings
+from agent.study import plan, slurm
+from agent.study.best import best_arms
+from agent.study.conduct import StudyResult, conduct
+from agent.study.options import Spread
+from envs.errors import UsageError
+
+
+def start(settings: dict[str, Any], folder: Path | None, spread: Spread) -> None:
+    given, how = split_settings(settings)
+    arms = plan.make_arms(given.pop("env", [""]), given.pop("agent", [Config.agent]), given)
+    finish(conduct(folder or plan.default_folder(arms), arms, Runtime(**how), spread), spread)
+
+
+def resume(folder: Path, settings: dict[str, Any], spread: Spread) -> None:
+    given, how = split_settings(settings)
+    for name in given:
+        raise UsageError(
+            f"--resume continues a study as it is, so drop {flag(name)}. To add seeds, grid values, agents "
+            "or environments, repeat its first command with them and the same --run-dir."
+        )
+    finish(conduct(folder, None, Runtime(**how), spread), spread)
+
+
+def rerun_best(
+    sweep: Path, settings: dict[str, Any], folder: Path | None, spread: Spread, trust: bool
+) -> None:
+    given, how = split_settings(settings)
+    for name in given.keys() - {"seed", "seeds"}:
+        raise UsageError(f"--rerun-best takes its settings from the sweep, so drop {flag(name)}.")
+    runtime = Runtime(**how)
+    options = EvaluationOptions(device=runtime.device if spread.slurm is None else "cpu", trust_env=trust)
+    with stdout_to_stderr():
+        arms = best_arms(sweep, options, given.get("seed"), given.get("seeds"))
+    named = sweep.resolve() if sweep.name in ("", "..") else sweep
+    finish(conduct(folder or Path(f"{named}_best"), arms, runtime, spread), spread)
+
+
+def finish(result: StudyResult, spread: Spread) -> None:
+    print(_report(result, spread), flush=True)
+    exit_if_broken(result)
+
+
+def exit_if_broken(result: StudyResult) -> None:
+    if result.ending.signal and result.unfinished:
+        raise SystemExit(128 + result.ending.signal)
+    if result.ending.failed:
+        raise SystemExit(1)
+
+
+def _report(result: StudyResult, spread: Spread) -> str:
+    folder, total, left = result.folder, len(result.parts), len(result.unfinished)
+    lines = [f"Finished {total - left} of {total} parts."]
+    if result.slurm_job:
+        lines.append(f"Submitted {left} as Slurm job {result.slurm_job}, logging to {folder / slurm.LOGS}.")
+        lines.append(f"Watch:     squeue --name={slurm.job_name(folder)}")
+    else:
+        width = max((len(part.name) for part in result.parts), default=0)
+        for part in result.parts:
+            failed = part.name in result.ending.failed
+            if failed or part in result.unfinished:
+                state = f"{'failed' if failed else 'saved'} at step {part.steps(folder):,}"
+                lines.append(f"  {part.name:{width}}  {state if failed or part.steps(folder) else 'waiting'}")
+    trust = ["--trust-env"] if any(part.recipe.imports for part in result.parts) else []
+    lines.append(f"Curves:    {command('tensorboard', '--logdir', folder)}")
+    lines.append(f"Compare:   {command('evaluate', folder, *trust, '--plot', '--csv')}")
+    if left:
+        where = [] if spread.slurm is None else ["--slurm", *spread.slurm]
+        lines.append(f"Resume:    {command('train', '--resume', folder, *where)}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Studies: many runs from one command, here or on Slurm, and their comparison."""

@@ -1,0 +1,43 @@
+"""The best setting of a sweep, on seeds that had no part in choosing it."""
+
+import dataclasses
+from pathlib import Path
+
+from agent import folders
+from agent.config import EvaluationOptions
+from agent.progress import notify
+from agent.study.groups import Groups, checkpoints_in
+from agent.study.parts import has_finished, is_study, load_parts
+from agent.study.plan import Arm, unique
+from envs.errors import UsageError
+
+# Fresh seeds start at a multiple of this, which leaves the sweep room to grow.
+_SEED_BLOCK = 1000
+
+
+def best_arms(sweep: Path, options: EvaluationOptions, seed: int | None, seeds: int | None) -> list[Arm]:
+    """For each environment and agent, the setting with the highest mean return on fresh episodes."""
+    unfinished = UsageError(f"{sweep} has not finished. Continue it with --resume first.")
+    if not sweep.is_dir():
+        raise UsageError(f"--rerun-best takes the folder of a run or a study, and {sweep} is none.")
+    if is_study(sweep) and not all(part.is_finished(sweep) for part in load_parts(sweep)):
+        raise unfinished
+    groups = Groups(options)
+    for path, checkpoint in checkpoints_in([sweep]):
+        if not has_finished(checkpoint):
+            raise unfinished
+        groups.add(path, checkpoint)
+    used = {member["seed"] for member in groups.members}
+    first = (max(used) // _SEED_BLOCK + 1) * _SEED_BLOCK if seed is None else seed
+    arms: list[Arm] = []
+    for env, rivals in groups.by_env().items():
+        name = unique(folders.safe_name(rivals[0].config.env), {arm.name.partition("/")[0] for arm in arms})
+        for agent in dict.fromkeys(group.config.agent for group in rivals):
+            own = [group for group in rivals if group.config.agent == agent]
+            best = max(own, key=lambda group: group.scores.mean())
+            config = dataclasses.replace(best.config, seed=first, seeds=len(used) if seeds is None else seeds)
+            if any(config.seed <= each < config.seed + config.seeds for each in used):
+                raise UsageError(f"--seed {seed} repeats seeds of the sweep. Use {max(used) + 1} or above.")
+            notify(f"best of {len(own)} on {env}: {best.label}, which scored {best.scores.mean():.4g}")
+            arms.append(Arm(f"{name}/{agent}", config, best.recipe))
+    return arms

@@ -1,0 +1,93 @@
+"""Learning curves, read back from the members' TensorBoard logs and drawn with bands over seeds."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from agent.progress import notify
+from agent.study import statistics
+from agent.study.groups import Group
+from envs.errors import UsageError
+
+RETURN, DISCREPANCY = "episode/return", "discrepancy/mean_squared"
+MOST_CURVES = 10  # as many as there are colours
+MOST_ENVS = 40
+_POINTS = 100
+
+
+def read_curves(logs: Path, steps: int) -> dict[str, np.ndarray]:
+    """A member's `[2, points]` of steps and values for each tag that it logged by `steps`."""
+    if not logs.is_dir():
+        return {}
+    reader = EventAccumulator(str(logs), size_guidance={"scalars": 0}).Reload()
+    curves = {}
+    for tag in {RETURN, DISCREPANCY}.intersection(reader.Tags()["scalars"]):
+        if points := [(point.step, point.value) for point in reader.Scalars(tag) if point.step <= steps]:
+            curves[tag] = np.array(points).T
+    return curves
+
+
+def align(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Steps `[P]` and values `[P, seeds]`, from where every seed has logged.
+
+    A seed logs no return while no episode ends, and such gaps are bridged. Long curves are averaged in bins.
+    """
+    steps = np.unique(np.concatenate([curve[0] for curve in curves]))
+    steps = steps[steps >= max(curve[0, 0] for curve in curves)]
+    table = np.stack([steps, *(np.interp(steps, *curve) for curve in curves)], 1)
+    binned = np.stack([rows.mean(0) for rows in np.array_split(table, min(len(table), _POINTS))])
+    return binned[:, 0], binned[:, 1:]
+
+
+def draw(by_env: dict[str, list[Group]]) -> Figure:
+    """A row for each environment: the return and, where an agent has two heads, the discrepancy."""
+    if len(by_env) > MOST_ENVS:
+        raise UsageError(f"--plot draws up to {MOST_ENVS} environments. Name fewer runs.")
+    two_heads = any(group.config.heads == 2 for groups in by_env.values() for group in groups)
+    tags = {RETURN: "return in training"} | ({DISCREPANCY: "mean squared discrepancy"} if two_heads else {})
+    figure = Figure(figsize=(1 + 5 * len(tags), 4 * len(by_env)), layout="constrained")
+    colours: dict[str, int] = {}  # a label keeps its colour from row to row where it can
+    for row, (env, groups) in zip(
+        figure.subfigures(len(by_env), squeeze=False).flat, by_env.items(), strict=True
+    ):
+        panels = dict(zip(tags, row.subplots(1, len(tags), squeeze=False, sharex=True).flat, strict=True))
+        shown = sorted(groups, key=lambda group: -group.scores.mean())[:MOST_CURVES]
+        if len(colours.keys() | {group.label for group in shown}) > MOST_CURVES:
+            colours.clear()
+        for group in (group for group in groups if group in shown):
+            _draw_group(panels, group, f"C{colours.setdefault(group.label, len(colours))}")
+        cut = f", the best {len(shown)} of {len(groups)} settings" * (len(shown) < len(groups))
+        title = textwrap.fill(f"{env}{cut}: mean and 95% interval over seeds", 55 * len(tags), max_lines=3)
+        row.suptitle(title, parse_math=False)
+        for tag, panel in panels.items():
+            panel.set(xlabel="environment steps", ylabel=tags[tag])
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+            panel.grid(alpha=0.25)
+        if two_heads and panels[DISCREPANCY].dataLim.ymax > 0:
+            panels[DISCREPANCY].set_yscale("log")
+        lines = {line.get_label(): line for panel in panels.values() for line in panel.lines}
+        if lines:
+            columns = max(1, min(len(lines), 55 * len(tags) // (8 + max(map(len, lines)))))
+            row.legend(handles=lines.values(), loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def _draw_group(panels: dict[str, Axes], group: Group, colour: str) -> None:
+    logged = [read_curves(seed.logs, seed.record["steps"]) for seed in group.seeds.values()]
+    if not all(RETURN in curves for curves in logged):
+        notify(f"note: {group.label} on {group.env} has seeds with no logged return, so it is not drawn.")
+        return
+    for tag, panel in panels.items():
+        if all(tag in curves for curves in logged):
+            steps, values = align([curves[tag] for curves in logged])
+            label = f"{group.label}, {len(logged)} seed{'s' * (len(logged) > 1)}"
+            panel.plot(
+                steps, values.mean(1), color=colour, label=label, marker="o" if len(steps) == 1 else ""
+            )
+            if band := statistics.interval(statistics.mean, values, resamples=2000):
+                panel.fill_between(steps, band[0], band[1], color=colour, alpha=0.2, linewidth=0)

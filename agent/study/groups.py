@@ -1,0 +1,122 @@
+"""Scored members, gathered by environment and setting. Only seeds of one setting ever share a group."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agent import folders
+from agent.checkpoint import Checkpoint
+from agent.config import GRID, Config, EvaluationOptions, Member
+from agent.evaluation import score
+from agent.progress import notify
+from agent.study.parts import diverged, is_study, load_parts, settings_of
+from agent.study.plan import unique
+from envs.errors import UsageError
+from envs.registry import EnvRecipe
+
+_NOT_SETTINGS = ("env", "env_kwargs", "wrap", "seed", "seeds", "preset", "log_every")
+_BY_AGENT = ("core", "heads", "previous_action")
+
+
+@dataclass(frozen=True)
+class Seed:
+    record: dict[str, Any]  # as `score` gives it
+    logs: Path
+    diverged: bool
+
+
+@dataclass(eq=False)
+class Group:
+    config: Config  # with one value for each axis of the grid
+    recipe: EnvRecipe
+    steps: int | None  # None for best.pt, where each member has its own
+    seeds: dict[int, Seed] = field(default_factory=dict)
+    env: str = ""
+    label: str = ""
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array([self.seeds[seed].record["mean_return"] for seed in sorted(self.seeds)])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        named = settings_of(self.config) | {name: getattr(self.config, name)[0] for name in GRID}
+        return {name: named[name] for name in settings_of(self.config) if name not in _NOT_SETTINGS}
+
+    @property
+    def unfinished(self) -> bool:
+        return self.steps is not None and self.steps < self.config.total_steps
+
+
+def checkpoints_in(paths: Sequence[Path]) -> Iterator[tuple[Path, Checkpoint]]:
+    """Each file, each run's newest, and the newest of each part of a study."""
+    for path in paths:
+        runs = [path]
+        if is_study(path):
+            parts = load_parts(path)
+            runs = [path / part.name for part in parts if part.steps(path)]
+            if not runs:
+                raise UsageError(f"no part of {path} has trained yet. Continue it with train.py --resume.")
+            if len(runs) < len(parts):
+                notify(
+                    f"note: {len(parts) - len(runs)} of {len(parts)} parts of {path} have not trained yet."
+                )
+        for run in runs:
+            yield folders.load_newest(run, notify)
+
+
+class Groups:
+    def __init__(self, options: EvaluationOptions) -> None:
+        self.options = options
+        self.members: list[dict[str, Any]] = []
+        self.repeats = 0  # members left out, as their group has that seed already
+        self._by_env: dict[str, dict[str, Group]] = {}
+
+    def add(self, path: Path, checkpoint: Checkpoint) -> None:
+        config, recipe = checkpoint.config, checkpoint.recipe
+        env = json.dumps([recipe.model or recipe.name, recipe.kwargs, recipe.wraps], sort_keys=True)
+        records = score(checkpoint, self.options)
+        for member, record, frozen in zip(config.members(), records, diverged(checkpoint), strict=True):
+            self.members.append({"checkpoint": str(path), **record})
+            group = Group(_alone(config, member), recipe, record["steps"] if checkpoint.training else None)
+            group = self._by_env.setdefault(env, {}).setdefault(repr((group.settings, group.steps)), group)
+            self.repeats += member.seed in group.seeds
+            group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"], frozen))
+
+    def by_env(self) -> dict[str, list[Group]]:
+        """Each group is labelled by what sets it apart on its environment."""
+        named: dict[str, list[Group]] = {}
+        for keyed in self._by_env.values():
+            groups = list(keyed.values())
+            config = groups[0].config
+            kwargs = [json.dumps(config.env_kwargs, ensure_ascii=False)] if config.env_kwargs else []
+            env = unique(" ".join([Path(config.env).name, *kwargs, *config.wrap]), named)
+            for group, label in zip(groups, _labels(groups), strict=True):
+                group.env, group.label = env, label
+            named[env] = groups
+        return named
+
+
+def _alone(config: Config, member: Member) -> Config:
+    return replace(config, **asdict(member), seeds=1)
+
+
+def _labels(groups: list[Group]) -> Iterator[str]:
+    shown = []
+    for group in groups:
+        usual = Config(env=group.config.env, agent=group.config.agent)
+        implied = {name: None for name in _BY_AGENT if getattr(usual, name) == getattr(group.config, name)}
+        shown.append(group.settings | implied | {"agent": None})
+    varying = {name for name in set().union(*shown) if len({own[name] for own in shown if name in own}) > 1}
+    for group, own in zip(groups, shown, strict=True):
+        words: list[str] = [group.config.agent]
+        for name, value in own.items():
+            if name in varying and value is not None:
+                words.append(f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
+        if group.steps is None or group.unfinished:
+            words.append("(best.pt)" if group.steps is None else f"(at step {group.steps:,})")
+        yield " ".join(words)

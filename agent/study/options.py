@@ -1,0 +1,22 @@
+"""How a study is spread. Each field is also a flag of `train.py`."""
+
+from dataclasses import dataclass, field
+
+from agent.fields import check_fields, setting
+
+
+@dataclass(frozen=True)
+class Spread:
+    jobs: int | None = setting(None, "parts that train at once", "one per GPU, or per core", low=1, high=4096)
+    part_size: int | None = setting(None, "the most members in one part", "what fits and spreads", low=1)
+    slurm: tuple[str, ...] | None = field(
+        default=None,
+        metadata={
+            "help": "submit the parts as a job array, with sbatch's options, as in partition=gpu time=60",
+            "shown": "train on this machine",
+            "argparse": {"nargs": "*", "metavar": "KEY=VALUE"},
+        },
+    )
+
+    def __post_init__(self) -> None:
+        check_fields(self)

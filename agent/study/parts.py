@@ -1,0 +1,108 @@
+"""A study's folder: a list of parts in `study.json`, and an ordinary run folder for each."""
+
+import dataclasses
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from agent import folders, launch
+from agent.checkpoint import Checkpoint
+from agent.config import Config, Runtime
+from agent.run import Outcome
+from agent.storage import FORMAT, DamagedError, write_atomically
+from envs.errors import UsageError
+from envs.registry import EnvRecipe
+
+MANIFEST = "study.json"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Part:
+    """The members of an arm that train as one population."""
+
+    name: str  # its folder within the study's
+    arm: str
+    config: Config
+    recipe: EnvRecipe
+    memory: int  # bytes
+
+    def steps(self, study: Path) -> int:
+        """How far its newest checkpoint has come."""
+        saved = folders.checkpoints(study / self.name) if (study / self.name).is_dir() else []
+        return int(saved[0].stem.rpartition("_")[2]) if saved else 0
+
+    def is_finished(self, study: Path) -> bool:
+        if not self.steps(study):
+            return False
+        try:
+            # If the newest is damaged, resuming will say so.
+            return has_finished(folders.load_newest(study / self.name, lambda warning: None)[1])
+        except DamagedError:
+            return False
+
+    def train(self, study: Path, runtime: Runtime) -> Outcome:
+        folder = study / self.name
+        if folder.is_dir() and folders.checkpoints(folder):
+            return launch.resume(folder, asdict(runtime))
+        return launch.start(settings_of(self.config) | asdict(runtime), folder, recipe=self.recipe)
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """Without those that have no effect."""
+    idle = ("ld_weight", "lambdas") if config.heads == 1 else ()
+    return {name: value for name, value in asdict(config).items() if name not in idle}
+
+
+def diverged(checkpoint: Checkpoint) -> list[bool]:
+    if checkpoint.training is None:
+        return [False] * len(checkpoint.steps)
+    return list(checkpoint.training["trainer"]["optimizer"]["frozen"].tolist())
+
+
+def has_finished(checkpoint: Checkpoint) -> bool:
+    return min(checkpoint.steps) >= checkpoint.config.total_steps or all(diverged(checkpoint))
+
+
+def is_study(folder: Path | None) -> bool:
+    return folder is not None and (folder / MANIFEST).is_file()
+
+
+def save_parts(study: Path, parts: list[Part]) -> None:
+    recipes: list[EnvRecipe] = []  # each once, as it may hold a whole .POMDP file
+    for part in parts:
+        if part.recipe not in recipes:
+            recipes.append(part.recipe)
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "parts": [asdict(part) | {"recipe": recipes.index(part.recipe)} for part in parts],
+        "recipes": [asdict(recipe) for recipe in recipes],
+    }
+    write_atomically(study / MANIFEST, json.dumps(content, indent=1).encode())
+
+
+def load_parts(study: Path) -> list[Part]:
+    path = study / MANIFEST
+    try:
+        content = json.loads(path.read_bytes())
+        ours, version = content["format"] == FORMAT, int(content["version"])
+        if ours and version <= VERSION:
+            return [_part(record, content["recipes"]) for record in content["parts"]]
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        ours = False
+    if ours:
+        raise UsageError(f"{path} has format {version}, and this version reads up to {VERSION}. Upgrade.")
+    raise UsageError(f"{path} is damaged or not a study of {FORMAT}. Its parts can be named one by one.")
+
+
+def _part(record: dict[str, Any], recipes: list[dict[str, Any]]) -> Part:
+    name = PurePosixPath(record["name"])
+    if name.is_absolute() or ".." in name.parts or not name.parts:
+        raise ValueError("a part lies within its study")
+    recipe = EnvRecipe(**recipes[record["recipe"]])
+    recipe = dataclasses.replace(recipe, wraps=tuple(recipe.wraps))
+    return Part(str(name), str(record["arm"]), Config(**record["config"]), recipe, int(record["memory"]))

@@ -1,0 +1,136 @@
+"""From what is asked to parts: pack what can share a population, and split what is too large."""
+
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agent import folders, presets
+from agent.config import GRID, Config, Member
+from agent.fields import flag
+from agent.resources import memory_needs
+from agent.study.parts import Part, settings_of
+from envs.batching import probe
+from envs.errors import UsageError
+from envs.registry import EnvRecipe, recipe_for
+
+MOST_MEMBERS = 100_000
+MOST_PARTS = 1000  # also Slurm's usual limit for an array
+# A rerun may add values of these. The rest of an arm's settings are fixed.
+_MAY_GROW = ("env", "seed", "seeds", *GRID)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One agent on one environment, with its grid and seeds. All its members could share a population."""
+
+    name: str  # environment/agent
+    config: Config
+    recipe: EnvRecipe
+
+
+def make_arms(envs: list[str], agents: list[str], given: dict[str, Any]) -> list[Arm]:
+    for name, values in (("env", envs), ("agent", agents)):
+        if len(set(values)) < len(values):
+            raise UsageError(f"{flag(name)} needs different values.")
+    arms: list[Arm] = []
+    for env in envs:
+        configs = [presets.make_config(given | {"env": env, "agent": agent}) for agent in agents]
+        recipe = recipe_for(env, configs[0].env_kwargs, configs[0].wrap)
+        name = unique(folders.safe_name(env), {arm.name.partition("/")[0] for arm in arms})
+        arms += [Arm(f"{name}/{config.agent}", config, recipe) for config in configs]
+    return arms
+
+
+def unique(name: str, taken: Collection[str]) -> str:
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
+
+
+def default_folder(arms: list[Arm]) -> Path:
+    """The same for the same command, with any seeds and grid, so that a rerun finds what has finished."""
+    fixed = sorted(repr((arm.name, arm.recipe, _fixed(arm.config))) for arm in arms)
+    digest = hashlib.sha256("".join(fixed).encode(errors="replace")).hexdigest()[:8]
+    return Path("runs", f"{min(arm.name for arm in arms).partition('/')[0]}_study_{digest}")
+
+
+def member_memory(arm: Arm) -> int:
+    """This builds the environment, so a wrong name or argument is refused here."""
+    found = probe(arm.recipe)
+    return sum(memory_needs(arm.config, found.layout, found.compiled).values()) // arm.config.population
+
+
+def missing(arms: list[Arm], existing: list[Part]) -> list[tuple[Arm, Config]]:
+    """The members that no part has yet, in as few populations as their grids allow."""
+    count = sum(arm.config.population for arm in arms)
+    if count > MOST_MEMBERS:
+        raise UsageError(f"a study holds up to {MOST_MEMBERS:,} members, not {count:,}. Lower --seeds.")
+    blocks = []
+    for arm in arms:
+        earlier = [part for part in existing if part.arm == arm.name]
+        for part in earlier:
+            _require_same(arm, part)
+        covered = {member for part in earlier for member in part.config.members()}
+        blocks += [(arm, block) for block in _uncovered(arm.config, covered)]
+    return blocks
+
+
+def add_parts(existing: list[Part], arm: Arm, block: Config, most: int, member_bytes: int) -> list[Part]:
+    """`existing`, and the block in parts of up to `most` members."""
+    parts = list(existing)
+    for config in split(block, most):
+        if len(parts) == MOST_PARTS:
+            raise UsageError(f"a study holds up to {MOST_PARTS:,} parts. Lower --seeds or raise --part-size.")
+        # The members' own names show only what varies within their part.
+        words = [arm.name]
+        for name in GRID:
+            if len(getattr(arm.config, name)) > 1 and len(getattr(config, name)) == 1:
+                words.append(f"{name}={getattr(config, name)[0]}")
+        words.append(f"seeds={config.seed}" + f"-{config.seed + config.seeds - 1}" * (config.seeds > 1))
+        name = unique(",".join(words), {part.name for part in parts})
+        parts.append(Part(name, arm.name, config, arm.recipe, member_bytes * config.population))
+    return parts
+
+
+def split(config: Config, most: int) -> Iterator[Config]:
+    """Even pieces of up to `most` members. The grid is cut first, so that a setting's seeds keep step."""
+    if config.population <= most:
+        yield config
+        return
+    axis = next((name for name in GRID if len(getattr(config, name)) > 1), None)
+    values = getattr(config, axis) if axis else range(config.seed, config.seed + config.seeds)
+    per_piece = max(1, most // (config.population // len(values)))
+    for piece in np.array_split(values, -(-len(values) // per_piece)):
+        change: dict[str, Any] = {axis: piece} if axis else {"seed": piece[0], "seeds": len(piece)}
+        yield from split(dataclasses.replace(config, **change), most)
+
+
+def _uncovered(config: Config, covered: set[Member]) -> Iterator[Config]:
+    wanted = [member for member in config.members() if member not in covered]
+    seeds = sorted({member.seed for member in wanted})
+    if len(wanted) == len(seeds) * config.population // config.seeds:  # every setting lacks the same seeds
+        for _, group in itertools.groupby(enumerate(seeds), lambda pair: pair[1] - pair[0]):
+            stretch = [seed for _, seed in group]
+            yield dataclasses.replace(config, seed=stretch[0], seeds=len(stretch))
+    else:
+        for piece in split(config, config.population - 1):
+            yield from _uncovered(piece, covered)
+
+
+def _fixed(config: Config) -> dict[str, Any]:
+    return {name: value for name, value in settings_of(config).items() if name not in _MAY_GROW}
+
+
+def _require_same(arm: Arm, part: Part) -> None:
+    cure = "Choose another --run-dir; a study can only gain seeds, grid values, agents and environments."
+    stored = _fixed(part.config)
+    for name, value in _fixed(arm.config).items():
+        if value != stored.get(name):
+            raise UsageError(f"{flag(name)} {value} contradicts {stored.get(name)} in {part.name}. {cure}")
+    if arm.recipe != part.recipe:
+        raise UsageError(f"{arm.config.env} is not the environment that {part.name} was given. {cure}")

@@ -1,0 +1,144 @@
+"""Parts as a Slurm job array, through submitit."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from agent.config import Runtime
+from agent.study.local import PROCESS_BYTES
+from agent.study.options import Spread
+from agent.study.parts import Part, load_parts
+from envs.errors import EnvError, RunError, UsageError
+
+PART_BYTES = 8 * 10**9  # the nodes' memory is not known where the jobs are submitted
+LOGS = "slurm"
+_MINUTES = 240
+_OURS = {"array", "job-name", "output", "error", "signal", "nodes", "ntasks", "no-requeue"}
+
+
+def check(study: Path, runtime: Runtime, spread: Spread) -> None:
+    """Refuse what can be refused before anything is written."""
+    _given_options(spread)
+    if runtime.device not in ("auto", "cpu", "cuda"):
+        raise UsageError(f"with --slurm, --device must be auto, cpu or cuda, not {runtime.device!r}.")
+    if re.search(r"[%\\\n\r]", str(study.resolve())):
+        raise UsageError(f"Slurm cannot log to a path with % or \\ in it, as in {study}. Change --run-dir.")
+    try:
+        import submitit  # noqa: F401
+    except ImportError:
+        raise UsageError("--slurm needs submitit: pip install submitit") from None
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise UsageError("--slurm needs sbatch, srun and squeue. Run it on the cluster's login node.")
+    if queued := _slurm("squeue", "--noheader", "--format=%i", f"--name={job_name(study)}").split():
+        raise UsageError(
+            f"this study's jobs are still in the queue ({', '.join(queued[:5])}). "
+            f"Wait for them, or run: scancel --name={job_name(study)}"
+        )
+
+
+def job_name(study: Path) -> str:
+    return "ld-" + hashlib.sha256(bytes(study.resolve())).hexdigest()[:8]
+
+
+def sbatch_options(parts: list[Part], runtime: Runtime, spread: Spread) -> dict[str, str | bool]:
+    given = _given_options(spread)
+    options: dict[str, str | bool] = {
+        "time": str(_MINUTES),
+        "cpus-per-task": str(max(runtime.threads or 1, runtime.workers)),
+        "requeue": True,
+    }
+    if not any(key.startswith("mem") for key in given):
+        needed = max(part.memory for part in parts) + PROCESS_BYTES * (4 if runtime.device == "cuda" else 1)
+        options["mem"] = f"{int(1.5 * needed) >> 20}M"
+    if runtime.device == "cuda" and not any(key.startswith(("gpus", "gres")) for key in given):
+        options["gres"] = "gpu:1"
+    return {key: value for key, value in (options | given).items() if value}
+
+
+def submit(study: Path, parts: list[Part], runtime: Runtime, spread: Spread) -> str:
+    """Returns the array's id."""
+    import submitit
+
+    study, root = study.resolve(), Path(__file__).resolve().parents[2]
+    executor = submitit.SlurmExecutor(study / LOGS)
+    executor.update_parameters(
+        job_name=job_name(study),
+        array_parallelism=spread.jobs or len(parts),
+        stderr_to_stdout=True,
+        additional_parameters={
+            key.replace("-", "_"): value for key, value in sbatch_options(parts, runtime, spread).items()
+        },
+        setup=[
+            # A job imports this copy of the package, and not a user's `envs` in the working directory.
+            f"export PYTHONSAFEPATH=1 PYTHONPATH={shlex.quote(str(root))}${{PYTHONPATH:+:$PYTHONPATH}}",
+            "export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}",  # some versions of srun do not inherit it
+        ],
+    )
+    try:
+        with executor.batch():
+            jobs = [executor.submit(train_job, study, part.name, runtime) for part in parts]
+    except submitit.core.utils.FailedJobError as error:
+        raise UsageError(f"{' '.join(str(error).split())} Check the options after --slurm.") from None
+    return str(jobs[0].job_id).partition("_")[0]
+
+
+class _Interrupted(BaseException):
+    """A signal outside the training loop, where there is nothing to save."""
+
+
+def train_job(study: Path, name: str, runtime: Runtime) -> None:
+    """One job. Pre-emption sends SIGTERM, and SIGUSR2 warns of the time limit: either way, save and requeue.
+
+    submitit's own handler would leave in the middle of an update.
+    """
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise _Interrupted
+
+    torch.set_num_threads(int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
+    part = next(part for part in load_parts(study) if part.name == name)
+    try:
+        signal.signal(signal.SIGTERM, interrupt)
+        signal.signal(signal.SIGUSR2, lambda number, frame: signal.raise_signal(signal.SIGTERM))
+        outcome = part.train(study, runtime)
+        unfinished = bool(outcome.signal) and not outcome.result.finished
+    except _Interrupted:
+        unfinished = True
+    except (UsageError, EnvError, RunError) as error:
+        raise SystemExit(f"error: {error}") from None
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    job = os.environ["SLURM_JOB_ID"]
+    if "SLURM_ARRAY_JOB_ID" in os.environ:  # one task's plain id also names the whole array
+        job = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
+    # In any other state Slurm has requeued the job already, or the user has cancelled it.
+    if unfinished and _slurm("squeue", "--noheader", "--format=%T", f"--jobs={job}").strip() == "RUNNING":
+        _slurm("scontrol", "requeue", job)
+
+
+def _given_options(spread: Spread) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for word in spread.slurm or ():
+        if not (match := re.fullmatch(r"([a-z][a-z_-]*)(?:=([^\r\n]*))?", word)):
+            raise UsageError(f"--slurm takes sbatch's options in the form partition=short, not {word!r}.")
+        key = match[1].replace("_", "-")
+        if key in _OURS:
+            raise UsageError(f"--slurm sets {key} itself. Drop it.")
+        options[key] = True if match[2] is None else match[2]
+    return options
+
+
+def _slurm(*command: str) -> str:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RunError(f"{command[0]} failed: {' '.join(result.stderr.split())}")
+    return result.stdout

@@ -1,0 +1,87 @@
+"""Estimates and tests over seeds. A sample holds one score per seed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy  # its `stats` takes a second to load, and a single setting needs none of it
+
+FEWEST_SEEDS = 5
+ALPHA = 0.05
+RESAMPLES = 10_000
+
+
+def mean(scores: np.ndarray, axis: int = -1) -> Any:
+    return scores.mean(axis)
+
+
+def interquartile_mean(scores: np.ndarray, axis: int = -1) -> Any:
+    """The mean without the lowest and the highest ⌊n/4⌋."""
+    count = scores.shape[axis]
+    return np.sort(scores, axis).take(range(count // 4, count - count // 4), axis).mean(axis)
+
+
+def difference(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
+    return first.mean(axis) - second.mean(axis)
+
+
+def improvement(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
+    """P(a seed of `first` scores above one of `second`), a tie counting half: Mann and Whitney's U / nm."""
+    n, m = first.shape[axis], second.shape[axis]
+    ranks = scipy.stats.rankdata(np.concatenate([first, second], axis), axis=axis)
+    return (ranks.take(range(n), axis).sum(axis) - n * (n + 1) / 2) / (n * m)
+
+
+def interval(statistic: Callable[..., Any], *samples: np.ndarray, resamples: int = RESAMPLES) -> Any:
+    """A 95% bootstrap interval `[low, high]` over the last axis, or None with a single seed.
+
+    Plain percentiles are too narrow for few seeds, so these are Hesterberg's expanded ones: those at which
+    a normal sample's bootstrap gives Student's interval.
+    """
+    count = min(sample.shape[-1] for sample in samples)
+    if count < 2:
+        return None
+    tail = scipy.special.ndtr(np.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, ALPHA / 2))
+    generator = np.random.default_rng(0)
+    values = []
+    for _ in range(resamples // 500):  # in batches, as a sample may hold whole curves
+        picks = [generator.integers(each.shape[-1], size=(500, each.shape[-1])) for each in samples]
+        values.append(statistic(*(each[..., pick] for each, pick in zip(samples, picks, strict=True))))
+    return np.quantile(np.concatenate(values, -1), [tail, 1 - tail], axis=-1).tolist()
+
+
+def describe(scores: np.ndarray) -> dict[str, Any]:
+    return {
+        "mean": float(mean(scores)),
+        "mean_interval": interval(mean, scores),
+        "iqm": float(interquartile_mean(scores)),
+        "iqm_interval": interval(interquartile_mean, scores),
+    }
+
+
+def contrast(first: np.ndarray, second: np.ndarray, pairs: int = 1) -> dict[str, Any]:
+    """How `first` stands to `second`, where `pairs` such questions could have been asked."""
+    n, m = len(first), len(second)
+    probability = float(improvement(first, second))
+    p_value = _p_value(first, second, pairs)
+    if min(n, m) < FEWEST_SEEDS or _p_value(np.arange(n), n + np.arange(m), pairs) > ALPHA:
+        verdict = "too_few_seeds"  # not even the cleanest win would pass
+    elif p_value > ALPHA:
+        verdict = "no_clear_difference"
+    else:
+        verdict = "better" if probability > 0.5 else "worse"
+    return {
+        "difference": float(difference(first, second)),
+        "difference_interval": interval(difference, first, second),
+        "probability_of_improvement": probability,
+        "probability_interval": interval(improvement, first, second),
+        "p_value": p_value,
+        "verdict": verdict,
+    }
+
+
+def _p_value(first: np.ndarray, second: np.ndarray, pairs: int) -> float:
+    """Mann and Whitney's, two-sided, with Bonferroni's correction."""
+    if np.ptp(np.concatenate([first, second])) == 0:
+        return 1.0
+    return min(1.0, pairs * float(scipy.stats.mannwhitneyu(first, second).pvalue))

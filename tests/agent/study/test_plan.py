@@ -1,0 +1,72 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from agent.config import Config, Runtime
+from agent.study import local, plan
+from envs.registry import EnvRecipe
+
+
+def arm(**settings):
+    return plan.Arm("maze/ld", Config(env="tmaze_2", **settings), EnvRecipe("tmaze_2"))
+
+
+def grow(parts, new, most):
+    for _, block in plan.missing([new], parts):
+        parts = plan.add_parts(parts, new, block, most, 1)
+    return parts
+
+
+def test_every_member_lands_in_exactly_one_part_however_a_study_grows():
+    random = np.random.default_rng(0)
+    for _ in range(15):
+        parts, asked, most = [], set(), random.integers(1, 20)
+        for _ in range(4):
+            names = ("lr", "ld_weight")
+            grid = {name: random.choice([0.1, 0.2, 0.3], random.integers(1, 4), False) for name in names}
+            new = arm(seed=random.integers(4), seeds=random.integers(1, 6), **grid)
+            parts = grow(parts, new, most)
+            asked |= set(new.config.members())
+            assert Counter(member for part in parts for member in part.config.members()) == Counter(asked)
+        assert max(part.config.population for part in parts) <= most
+        assert len({part.name for part in parts}) == len(parts)
+
+
+@pytest.mark.parametrize(
+    ("most", "names"),
+    [
+        (10, ["seeds=0-4"]),
+        (9, ["lr=0.1,seeds=0-4", "lr=0.2,seeds=0-4"]),
+        (4, ["lr=0.1,seeds=0-2", "lr=0.1,seeds=3-4", "lr=0.2,seeds=0-2", "lr=0.2,seeds=3-4"]),
+    ],
+)
+def test_parts_are_few_and_even(most, names):
+    assert [part.name for part in grow([], arm(seeds=5, lr=[0.1, 0.2]), most)] == [
+        f"maze/ld,{name}" for name in names
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "runtime", "jobs", "gigabytes", "devices"),
+    [
+        (0, {}, None, 0, ["cpu"] * 8),
+        (0, {"workers": 3}, None, 0, ["cpu"] * 2),
+        (0, {}, None, 5, ["cpu"] * 3),
+        (0, {}, 4, 50, ["cpu"]),
+        (2, {}, None, 0, ["cuda:0", "cuda:1"]),
+        (2, {}, 3, 0, ["cuda:0", "cuda:1", "cuda:0"]),
+        (2, {"device": "cuda:1"}, None, 0, ["cuda:1"]),
+    ],
+)
+def test_slots_on_a_machine_with_8_cores_and_20_gigabytes(
+    monkeypatch, gpus, runtime, jobs, gigabytes, devices
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(local, "available_memory", lambda device: 20 * 10**9)
+    slots = local.find_slots(Runtime(**runtime), jobs, gigabytes * 10**9)
+    assert slots.devices == devices
+    assert slots.memory * devices.count(devices[0]) <= 20 * 10**9

@@ -1,0 +1,216 @@
+"""Studies through `train.py` and `evaluate.py`."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import threading
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from agent import resources
+from agent.cli import evaluate, train
+from agent.config import EvaluationOptions
+from agent.study import curves, local
+from agent.study.groups import Groups, checkpoints_in
+from agent.study.parts import load_parts
+from benchmarks import paper
+from tests import support
+from tests.agent.study.support import call, slow_flags, wait_for
+from tests.support import ROOT, SMALL_FLAGS, newest
+from tests.toys import toy
+
+FLAGS = [*SMALL_FLAGS, "--total-steps", 64, "--device", "cpu"]
+SWEEP = ["--env", "parity_check", "--agent", "ld", "rnn", "--lr", 0, 0.1, *FLAGS]
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    assert call(train, *SWEEP, "--seeds", 3, "--part-size", 2, "--jobs", 1, "--run-dir", folder) == 0
+    return folder
+
+
+def scored(capsys, *arguments):
+    capsys.readouterr()
+    assert call(evaluate, *arguments, "--episodes", 20, "--json") == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_parts_train_as_the_whole_population_would(sweep, tmp_path):
+    support.train("parity_check", tmp_path, lr=[0, 0.1], seeds=3)
+    pieces = [newest(sweep / part.name).network for part in load_parts(sweep) if part.config.agent == "ld"]
+    assert len(pieces) == 4
+    for name, whole in newest(tmp_path).network.items():
+        torch.testing.assert_close(torch.cat([piece[name] for piece in pieces]), whole, atol=1e-4, rtol=1e-4)
+
+
+def test_a_rerun_resumes_skips_and_grows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--env", "tmaze_2", "parity_check", *FLAGS]
+    assert call(train, *flags, "--max-minutes", 0) == 0
+    (study,) = (tmp_path / "runs").iterdir()
+    assert [part.steps(study) for part in load_parts(study)] == [32, 0]
+    assert call(train, "--resume", study) == 0
+    written = {path: path.stat().st_mtime_ns for path in study.glob("*/*/**/*") if path.is_file()}
+    assert call(train, *flags, "--seeds", 3) == 0
+    assert written and written == {path: path.stat().st_mtime_ns for path in written}
+    assert [(part.name, part.steps(study)) for part in load_parts(study)] == [
+        (f"{env}/ld,seeds={seeds}", 64) for seeds in ("0", "1-2") for env in ("tmaze_2", "parity_check")
+    ]
+
+
+def test_a_run_that_does_not_fit_is_split(tmp_path, monkeypatch, capsys):
+    for module in (resources, local):
+        monkeypatch.setattr(module, "available_memory", lambda device: 260_000)  # two members' worth
+    assert call(train, "--env", "tmaze_2", "--seeds", 4, *FLAGS, "--run-dir", tmp_path / "a") == 0
+    assert [part.config.seeds for part in load_parts(tmp_path / "a")] == [2, 2]
+    assert call(train, "--env", "tmaze_2", "--seeds", 4, "--run-dir", tmp_path / "b") == 2
+    assert "--hidden-size" in capsys.readouterr().err and not (tmp_path / "b").exists()
+
+
+def test_a_failing_part_leaves_the_others_and_trust_is_still_asked(tmp_path, capsys):
+    flags = ["--env", toy("Faulty"), "--env-kwargs", '{"fault": "nan"}', "--agent", "ld", "rnn", *FLAGS]
+    assert call(train, *flags, "--run-dir", tmp_path) == 1
+    assert capsys.readouterr().out.count("failed at step 32") == 2
+    assert call(train, "--resume", tmp_path) == 0
+    capsys.readouterr()
+    assert (call(evaluate, tmp_path), call(train, "--rerun-best", tmp_path)) == (2, 2)
+    assert capsys.readouterr().err.count("--trust-env") == 2
+
+
+def test_a_signal_saves_the_parts_that_run_side_by_side_and_starts_no_more(tmp_path, capsys):
+    study = tmp_path / "study"
+
+    def interrupt():
+        try:
+            wait_for(lambda: len(list(study.glob("*/*/seed=*"))) == 2)
+        finally:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    flags = [*slow_flags(tmp_path / "brake"), "--agent", "ld", "rnn", "memoryless", *SMALL_FLAGS]
+    assert call(train, *flags, "--kernels", "reference", "--jobs", 2, "--run-dir", study) == 130
+    assert [0 < part.steps(study) < 6400 for part in load_parts(study)] == [True, True, False]
+    output = capsys.readouterr()
+    assert "/rnn,seeds=0: device: " in output.err and f"--resume {study}" in output.out
+
+
+def test_settings_are_never_pooled_and_seeds_count_once(sweep, capsys):
+    part = sweep / load_parts(sweep)[0].name
+    result = scored(capsys, sweep, part, part / "best.pt")
+    settings = {setting["label"]: setting for setting in result["settings"]}
+    assert settings.pop("ld lr=0.0 (best.pt)")["seeds"] == [0, 1]
+    assert settings.keys() == {"ld lr=0.0", "ld lr=0.1", "rnn lr=0.0", "rnn lr=0.1"}
+    own = [each for each in result["members"] if "/rnn," in each["checkpoint"] and each["lr"] == 0.1]
+    assert settings["rnn lr=0.1"]["returns"] == [member["mean_return"] for member in own]
+    assert all(setting["seeds"] == [0, 1, 2] for setting in settings.values())
+    assert {each["verdict"] for each in result["comparisons"]} == {"too_few_seeds"}
+    assert result["return_interval"] is None and "repeat a seed of their setting: 2" in str(result["notes"])
+
+
+def test_the_best_is_rerun_on_fresh_seeds(sweep, tmp_path, capsys):
+    assert call(evaluate, sweep, "--json") == 0
+    ranked = sorted(json.loads(capsys.readouterr().out)["settings"], key=lambda each: each["mean"])
+    best = {each["config"]["agent"]: each["config"]["lr"] for each in ranked}
+    assert call(train, "--rerun-best", sweep, "--run-dir", tmp_path) == 0
+    configs = [newest(tmp_path / part.name).config for part in load_parts(tmp_path)]
+    assert {config.agent: config.lr[0] for config in configs} == best
+    assert [(config.seed, config.population) for config in configs] == [(1000, 3)] * 2
+
+
+def test_curves_are_the_means_of_the_logs(sweep):
+    groups = Groups(EvaluationOptions(episodes=1))
+    for path, checkpoint in checkpoints_in([sweep]):
+        groups.add(path, checkpoint)
+    returns, gaps = curves.draw(groups.by_env()).axes
+    assert (len(returns.lines), len(returns.collections), len(gaps.lines)) == (4, 4, 2)
+    logs = [support.curves(run) for run in sweep.glob("*/ld,lr=0.1,*/seed=*")]
+    for panel, tag in ((returns, "episode/return"), (gaps, "discrepancy/mean_squared")):
+        line = next(line for line in panel.lines if line.get_label() == "ld lr=0.1, 3 seeds")
+        np.testing.assert_allclose(line.get_xydata(), np.mean([log[tag] for log in logs], 0))
+
+
+def test_a_name_stays_text_in_the_table_the_csv_and_the_picture(tmp_path, capsys):
+    name, study = r"=1+$\λ{$,x.POMDP", tmp_path / "study"
+    shutil.copy(ROOT / "envs/pomdp/examples/signpost.POMDP", tmp_path / name)
+    flags = ["--env", tmp_path / name, "--env-kwargs", '{"max_steps": 4}', "--agent", "ld", "rnn", *FLAGS]
+    assert call(train, *flags, "--run-dir", study, "--max-minutes", 0) == 0
+    (tmp_path / name).unlink()  # the study has its text
+    assert call(train, "--resume", study) == 0
+    assert call(evaluate, study, "--plot", "--csv") == 0
+    assert "Too few seeds to conclude" in capsys.readouterr().out
+    with (study / "comparison.csv").open(encoding="utf-8-sig", newline="") as file:
+        leader, other = csv.DictReader(file)
+    assert leader["env"].startswith(f"'{name}")
+    assert float(other["leader_difference"]) == float(leader["mean"]) - float(other["mean"])
+    with Image.open(study / "curves.png") as picture:
+        assert picture.format == "PNG"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--env tmaze_2 CartPol-v1", "Did you mean CartPole-v1"),
+        ("--env tmaze_2 --agent ld ld", "different values"),
+        ("--env tmaze_2 --agent ld rnn --seeds 1e12", "100,000 members"),
+        ("--env tmaze_2 --jobs 0", "--jobs"),
+        ("--env tmaze_2 --slurm array=1-9", "sets array itself"),
+        ("--env tmaze_2 --slurm 4:00", "partition=short"),
+        ("--env parity_check --hidden-size 9 --run-dir SWEEP", "contradicts"),
+        ("--resume SWEEP --seeds 9", "repeat its first command"),
+        ("--rerun-best SWEEP --lr 1", "drop --lr"),
+        ("--rerun-best SWEEP --seed 2", "3 or above"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(arguments, cause, sweep, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert call(train, *(sweep if word == "SWEEP" else word for word in arguments.split())) == 2
+    error = capsys.readouterr().err
+    assert cause in error and error.count("\n") == 1 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"name": "parity_check/', '"name": "../', "damaged"),
+        ('"seeds": 2', '"seeds": "two"', "damaged"),
+        ("}", "", "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_list_of_parts_is_refused(old, new, cause, sweep, tmp_path, capsys):
+    (tmp_path / "study.json").write_text((sweep / "study.json").read_text().replace(old, new))
+    assert call(evaluate, tmp_path) == 2 and cause in capsys.readouterr().err
+
+
+def test_a_table_of_the_paper_reports_what_has_really_run(tmp_path):
+    flags = [
+        "rocksample_11_11",
+        "--seeds",
+        1,
+        "--total-steps",
+        1024,
+        "--runs",
+        tmp_path,
+        "--results",
+        tmp_path,
+    ]
+    assert call(paper, *flags, "--max-minutes", 0, "--device", "cpu", "--jobs", 1) == 0
+    result = json.loads((tmp_path / "paper_rocksample_11_11_1024.json").read_text())
+    assert not result["finished"] and [row["steps"] for row in result["rows"].values()] == [512, 0, 0]
+    logged = support.curves(tmp_path / "rocksample_11_11_1024/ld,seeds=0/seed=0")["episode/return"]
+    assert result["rows"]["ld"]["returns"] == pytest.approx([logged[-1][1]], rel=1e-4)
+
+
+def test_seeds_that_leave_the_plateau_are_counted():
+    measured = {"ld": [10, 10.2, 24], "rnn": [10, 10, 10]}
+    rows = paper.summarize(
+        paper.TABLES["controls"], {name: {"steps": 9, "returns": each} for name, each in measured.items()}
+    )
+    assert [row["left_plateau"] for row in rows.values()] == [1, 0]
+    assert rows["rnn"]["ld_against_it"]["difference"] == pytest.approx(14.2 / 3)
