@@ -6,7 +6,7 @@ The CUDA half has not yet run on a GPU.
 import gc
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -75,6 +75,13 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
+class _Graph(NamedTuple):
+    inputs: list[Any]
+    sources: dict[int, tuple[Tensor, int]]  # what each input was last copied from, and its version then
+    outputs: Any
+    replay: Callable[[], None]
+
+
 class Graphed:
     """`function`, captured at the first call with each set of shapes and replayed from then on.
 
@@ -87,7 +94,7 @@ class Graphed:
         self, title: str, function: Callable[..., Any], capture: Capture | None, state: Sequence[Stateful]
     ) -> None:
         self.title, self.function, self.capture, self.state = title, function, capture, state
-        self.graphs: dict[tuple[Any, ...], tuple[list[Any], Any, Callable[[], None]]] = {}
+        self.graphs: dict[tuple[Any, ...], _Graph] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         if self.capture is None:
@@ -96,10 +103,14 @@ class Graphed:
         key = tuple(leaf.shape if isinstance(leaf, Tensor) else id(leaf) for leaf in given)
         if key not in self.graphs:
             return self._first_call(self.capture, key, arguments)
-        inputs, outputs, replay = self.graphs[key]
-        for static, leaf in zip(inputs, given, strict=True):
+        inputs, sources, outputs, replay = self.graphs[key]
+        for index, (static, leaf) in enumerate(zip(inputs, given, strict=True)):
             if isinstance(leaf, Tensor):
-                static.copy_(leaf)
+                # Every minibatch of an update is given the same samples.
+                source, version = sources.get(index, (None, 0))
+                if leaf is not source or leaf._version != version:
+                    static.copy_(leaf)
+                    sources[index] = leaf, leaf._version
         replay()
         return _copied(outputs)
 
@@ -117,7 +128,7 @@ class Graphed:
             self.capture = None
             self._restore(before)
             return self.function(*arguments)
-        self.graphs[key] = (_leaves(inputs), outputs, replay)
+        self.graphs[key] = _Graph(_leaves(inputs), {}, outputs, replay)
         return _copied(outputs)
 
     def _snapshot(self) -> list[dict[str, Tensor]]:

@@ -4,9 +4,10 @@ The compiled kernels give the same bits on any number of threads. So they may fo
 which torch's own operations may not, and those stay on one thread wherever they have little to do.
 """
 
+import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -19,42 +20,52 @@ MOST_PER_MEMBER = 16
 WORK_PER_THREAD = 1_500_000
 # Trying the slower way again may cost one part in this many.
 PATIENCE = 40
+# An update changes its way midway once it has taken this many times what the other way takes,
+# or this many seconds while that is unknown.
+OVERRUN, FIRST_SECONDS = 1.5, 3.0
 
 
 class Team(threading.local):
-    """The kernels' threads. Threads that share their cores spend their time waiting for each other."""
+    """The kernels' threads, which work together unless one alone has proved faster.
 
-    def __init__(self) -> None:
+    Where threads share their cores, each launch waits for the scheduler, for far longer than it works.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._clock = clock
         self.reset(None)
 
     def reset(self, size: int | None) -> None:
-        self.size = size  # None follows torch
-        self.alone = False
-        self._seconds = {False: 0.0, True: 0.0}  # per update, by `alone`
+        self._size = size  # None follows torch, and is always together
+        self._alone, self._warm, self._deadline = size is not None, False, math.inf
+        self._seconds = {False: 0.0, True: 0.0}  # per update, by `_alone`
         self._spent = 0.0  # since the last change of way
-        self._warm = False
 
-    def threads(self) -> int:
-        return 1 if self.alone else self.size or torch.get_num_threads()
+    def size(self) -> int:
+        return self._size or torch.get_num_threads()
+
+    def together(self) -> bool:
+        return self._alone == (self._clock() > self._deadline)
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
-        began, used = time.perf_counter(), time.process_time()
+    def timed(self, cpu_clock: Callable[[], float] = time.process_time) -> Iterator[None]:
+        """Around each update."""
+        began, used = self._clock(), cpu_clock()
+        if self._size is not None:
+            self._deadline = began + (OVERRUN * self._seconds[not self._alone] or FIRST_SECONDS)
         yield
-        self.note(time.perf_counter() - began, time.process_time() - used)
+        if self._size is not None and self._warm:
+            self._choose(self._clock() - began, (cpu_clock() - used) / self._size)
+        self._warm = True  # the first update also makes the tapes
 
-    def note(self, seconds: float, cpu_seconds: float) -> None:
-        """Take in one update's times, and choose the faster way for the next: together or alone."""
-        if self.size is None or self.size == 1 or not self._warm:
-            self._warm = True  # the first update also makes the tapes
-            return
-        current, other = self.alone, not self.alone
+    def _choose(self, seconds: float, busy_seconds: float) -> None:
+        current, other = self._alone, not self._alone
         self._seconds[current] = (self._seconds[current] + seconds) / 2 if self._spent else seconds
         self._spent += seconds
-        if not self.alone and cpu_seconds > 0.8 * self.size * seconds:  # every thread had a core
-            return
-        if self._spent > PATIENCE * (self._seconds[other] - self._seconds[current]):
-            self.alone, self._spent = other, 0.0
+        excess = self._seconds[other] - self._seconds[current]
+        every_thread_had_a_core = not self._alone and busy_seconds > 0.8 * seconds
+        if excess < 0 or (self._spent > PATIENCE * excess and not every_thread_had_a_core):
+            self._alone, self._spent = other, 0.0
 
 
 team = Team()

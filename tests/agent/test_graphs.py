@@ -112,8 +112,9 @@ def forgetful(function):
 def test_each_call_counts_once_and_a_bad_capture_falls_back_loudly(capsys, method, capture, cause):
     tally = Tally()
     add = Graphed("tally", getattr(tally, method), capture, [tally])
-    results = [add(torch.tensor([amount])) for amount in (1.0, 10.0, 100.0)]
-    assert_close(torch.cat(results), torch.tensor([2.0, 22.0, 222.0]))
+    amount = torch.tensor([10.0])
+    results = [add(torch.tensor([1.0])), add(amount), add(amount), add(amount.mul_(10))]
+    assert_close(torch.cat(results), torch.tensor([2.0, 22.0, 42.0, 242.0]))
     message = capsys.readouterr().err
     assert message.count("FALLING BACK") == 1 and cause in message if cause else not message
 

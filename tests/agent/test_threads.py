@@ -15,25 +15,33 @@ def test_a_large_machine_gets_as_many_threads_as_the_work_feeds(monkeypatch, set
     assert default_threads(make_config({"env": "CartPole-v1", **settings}), Layout(4, (2,))) == threads
 
 
-def test_the_team_works_alone_only_while_that_is_faster():
-    pair = Team()
+def test_the_team_follows_the_machines_load():
+    clocks = {"wall": 0.0, "cpu": 0.0}
+    pair = Team(lambda: clocks["wall"])
     pair.reset(2)
 
-    def share_alone(together_seconds, cpu_seconds):
-        alone = 0
-        for _ in range(1000):
-            alone += pair.alone
-            pair.note(*((1.0, 1.0) if pair.alone else (together_seconds, cpu_seconds)))
-        return alone / 1000
+    def seconds_per_update(together, cores):
+        """An update is 50 launches, and takes one second alone."""
+        times = []
+        for _ in range(500):
+            began = clocks["wall"]
+            with pair.timed(lambda: clocks["cpu"]):
+                for _ in range(50):
+                    seconds, busy = (together, cores) if pair.together() else (1, 1)
+                    clocks["wall"] += seconds / 50
+                    clocks["cpu"] += busy * seconds / 50
+            times.append(clocks["wall"] - began)
+        assert max(times) < 3.5
+        return sum(times) / 500
 
-    assert share_alone(0.6, 1.2) == 0  # a quiet machine
-    assert share_alone(3.0, 3.0) > 0.97  # another run takes the cores
-    assert share_alone(0.6, 1.2) < 0.1  # and ends
-    assert share_alone(0.8, 1.0) < 0.15  # one thread is often idle, but still helps
+    assert seconds_per_update(0.6, 2) < 0.61  # a quiet machine
+    assert seconds_per_update(50, 1) < 1.05  # another run takes the cores
+    assert seconds_per_update(0.6, 2) < 0.66  # and ends
+    assert seconds_per_update(0.8, 1.2) < 0.83  # one thread is often idle, but still helps
 
 
 @pytest.mark.parametrize(("kernels_only", "torchs"), [(True, 1), (False, 3)])
 def test_threads_are_handed_back(kernels_only, torchs):
     with using_threads(3, kernels_only):
-        assert (team.threads(), torch.get_num_threads()) == (3, torchs)
-    assert (team.threads(), torch.get_num_threads()) == (1, 1)
+        assert (team.size(), torch.get_num_threads()) == (3, torchs)
+    assert (team.size(), torch.get_num_threads()) == (1, 1)

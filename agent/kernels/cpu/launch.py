@@ -107,7 +107,7 @@ def threads_for(work: int) -> int:
     """How many threads `work` multiply-adds deserve."""
     if work < PARALLEL_WORK or _run_on_threads is None:
         return 1
-    return min(team.threads(), 2 * work // PARALLEL_WORK)
+    return min(team.size(), 2 * work // PARALLEL_WORK)
 
 
 class Kernel:
@@ -135,9 +135,9 @@ class Kernel:
             workspace.reserve(threads * scratch_bytes)
         words = workspace.words
         self._pack(words, 0, 0, 0, jobs, threads, self._address, workspace.address, scratch_bytes, *arguments)
-        if threads > 1:
+        if threads > 1 and team.together():
             # Always the whole team: a smaller one would make OpenMP end threads and start them again.
-            _run_on_threads(_worker.address, words, team.threads(), 0)
+            _run_on_threads(_worker.address, words, team.size(), 0)
         else:
             _run_here(words)
 
@@ -181,7 +181,7 @@ class Chain:
         self._arguments = (members, len(launches), ctypes.addressof(self._table))
 
     def run(self) -> None:
-        threads = threads_for(2**62)
+        threads = threads_for(2**62) if team.together() else 1
         if min(threads, self._threads) <= self._members:
             _follow.launch(self._members, threads, self._scratch, *self._arguments)
             return

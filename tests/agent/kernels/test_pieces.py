@@ -17,7 +17,7 @@ from agent.kernels.probes import Draws
 from agent.kernels.selection import PLAIN
 from agent.losses import LossWeights, Samples
 from agent.optimizer import Adam
-from agent.threads import using_threads
+from agent.threads import Team, using_threads
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting
 from tests.agent.kernels.host import needs_linux, on_host
 from tests.support import CPU, collect, trainer_for
@@ -237,10 +237,11 @@ def test_a_diverged_member_still_acts_legally(fused, layout, poison):
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_the_number_of_threads_changes_no_bit_of_training(monkeypatch, seeds):
     monkeypatch.setattr(launch, "PARALLEL_WORK", 100_000)
+    monkeypatch.setattr(Team, "together", lambda team: True)
 
     def weights(threads):
         with using_threads(threads, kernels_only=True):
-            sizes = {"hidden_size": 40, "rollout_steps": 16, "epochs": 1}
+            sizes = {"hidden_size": 40, "rollout_steps": 16, "epochs": 1, "minibatches": 1}
             trainer = trainer_for(toy("Counter"), "compiled", seeds=seeds, **sizes)
             trainer.update()
         return trainer.optimizer.weights
