@@ -1,13 +1,14 @@
 """`analyze.py --env`: the sampled test, in words or as JSON."""
 
 import json
-import sys
 import textwrap
 from collections.abc import Sequence
-from contextlib import closing, redirect_stdout
+from contextlib import suppress
 from dataclasses import asdict
 
+from agent.cli.common import stdout_to_stderr
 from agent.exact.sampled import DEFAULT_STEPS, LEVEL, SHUFFLES, SampledResult, sampled_test
+from agent.exact.sampled_aliasing import STEP_COUNT
 from envs.registry import EnvRecipe, find_task, make_env, parse_kwargs, recipe_for
 
 MOST_ROWS = 10
@@ -16,7 +17,7 @@ MOST_ROWS = 10
 def run(
     env: str, *, env_kwargs: str | None, wraps: Sequence[str], steps: int | None, seed: int, as_json: bool
 ) -> None:
-    with redirect_stdout(sys.stderr):  # An environment's own printing must not spoil the JSON.
+    with stdout_to_stderr():
         recipe = recipe_for(env, parse_kwargs(env_kwargs), tuple(wraps))
         result = examine(recipe, DEFAULT_STEPS if steps is None else steps, seed)
     if as_json:
@@ -28,22 +29,27 @@ def run(
 def examine(recipe: EnvRecipe, steps: int, seed: int) -> SampledResult:
     """The test, with a built-in task's or .POMDP file's own discount and names."""
     task = find_task(recipe)
-    with closing(make_env(recipe)) as env:
+    env = make_env(recipe)
+    try:
         labels: Sequence[str] = ()
         # Only these wrappers leave a one-hot observation's entries where they were.
         if task and all(spec.startswith(("flicker", "delay", "limit")) for spec in recipe.wraps):
             labels = task.names.get("states" if recipe.kwargs.get("privileged") else "observations", ())
         discount = task.discount if task else None
         return sampled_test(env, steps=steps, seed=seed, discount=discount, labels=labels)
+    finally:
+        with suppress(Exception):  # A failure here would hide the result, or the error that ended the run.
+            env.close()
 
 
 def _advice(result: SampledResult) -> str:
     if result.verdict == "detected":
+        clock = any(row.clue == STEP_COUNT for row in result.aliased)
         return (
             "The observation is not a Markov state, so memory may help. Train with train.py --agent ld, and "
             "compare with --agent memoryless to see how much. If nothing was meant to be hidden, add what "
             "is missing to the observation and test again."
-        )
+        ) + clock * " The step count matters here: check that a time limit sets truncated, not terminated."
     return result.reason or (
         "The gap is no more than chance gives. That does not prove an MDP: some tasks hide state and have "
         "no discrepancy (parity_check), and a random policy may not reach what is hidden. Start with "

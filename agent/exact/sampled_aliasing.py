@@ -16,6 +16,7 @@ from scipy.special import betaln, logsumexp
 from agent.exact.sampled_values import Sample
 
 MOST_CLUES = 64  # the commonest observations, and as many pairs
+STEP_COUNT = "the number of steps taken"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Aliased:
 def find_aliased(sample: Sample, names: Sequence[str]) -> list[Aliased]:
     """Every observation whose p-value is below 1, the smallest first."""
     one, other = _matches(sample)
-    better = np.sign(sample.residual[one] - sample.residual[other])
+    better = np.sign(sample.outcome[one] - sample.outcome[other])
     one, other, better = one[better != 0], other[better != 0], better[better != 0]
     if not len(one):
         return []
@@ -80,7 +81,7 @@ def _features(sample: Sample, names: Sequence[str]) -> Iterator[tuple[str, np.nd
         steps = np.arange(len(time)) - np.append(-1, _latest(happened)[:-1])
         return np.where(steps <= time, steps, len(time))
 
-    yield "the number of steps taken", time
+    yield STEP_COUNT, time
     yield "the previous reward", np.roll(sample.reward, 1) * (time > 0)
     yield "how long the observation has lasted", age(sample.observation != np.roll(sample.observation, -1))
     for symbol in _commonest(sample.observation):

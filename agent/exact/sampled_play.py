@@ -3,7 +3,8 @@
 import math
 import random
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -23,6 +24,8 @@ TERMINAL = -1
 WEIGHTS = (1.0, 3.0)
 MOST_CHOICES = 256
 CONTINUOUS_ACTIONS = 8
+LARGEST_REWARD = 1e100  # Squared sums of returns must fit in float64.
+REWARD_PRECISION = 1e-4
 
 
 @dataclass(frozen=True)
@@ -109,31 +112,73 @@ def _run(
     rng: np.random.Generator,
 ) -> Episodes:
     """The episodes that end within `steps`, each truncated at `longest`."""
-    seed: int | None = int(rng.integers(2**31))
+    seed = int(rng.integers(2**31))
     rows = np.empty((len(steps), 5))
     step = time = 0
     try:
-        for step in range(len(steps)):
-            if time == 0:
-                observation, info = reset_env(env, seed)
-                symbol, seed = symbols.number(observation, info.get("action_mask")), None
-            number, action = policy.act(symbol, info.get("action_mask"))
-            observation, reward, terminated, truncated, info = env.step(action)
-            successor = TERMINAL if terminated else symbols.number(observation, info.get("action_mask"))
-            rows[step] = symbol, number, _finite(reward), successor, time
-            symbol = successor
-            time = 0 if terminated or truncated or time + 1 == longest else time + 1
+        with _global_streams(seed):
+            for step in range(len(steps)):
+                if time == 0:
+                    observation, info = reset_env(env, None if step else seed)
+                    symbol = symbols.number(observation, info.get("action_mask"))
+                number, action = policy.act(symbol, info.get("action_mask"))
+                observation, reward, terminated, truncated, info = _step(env, action)
+                successor = TERMINAL if terminated else symbols.number(observation, info.get("action_mask"))
+                rows[step] = symbol, number, _finite(reward), successor, time
+                symbol = successor
+                time = 0 if terminated or truncated or time + 1 == longest else time + 1
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise env_error(f"the environment, step {steps[step] + 1}", error) from None
     rows = rows[: len(steps) - time]
     observations, actions, successors, times = rows[:, [0, 1, 3, 4]].T.astype(np.int64)
-    return Episodes(observations, actions, rows[:, 2].copy(), successors, times, symbols.names)
+    return Episodes(observations, actions, _without_rounding(rows[:, 2]), successors, times, symbols.names)
+
+
+@contextmanager
+def _global_streams(seed: int) -> Iterator[None]:
+    """Many environments draw from the global streams instead of their own."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _step(env: gymnasium.Env[Any, Any], action: Any) -> tuple[Any, ...]:
+    result = env.step(action)
+    if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
+        raise ContractError("step() must return (observation, reward, terminated, truncated, info)")
+    return result
+
+
+def _without_rounding(rewards: np.ndarray) -> np.ndarray:
+    """Make rewards that differ only by rounding equal.
+
+    A reward worked out as the change in a running score carries that score, and so the past, in its last
+    digits. A test of signs would call this hidden state.
+    """
+    if not len(rewards):
+        return rewards
+    values, index = np.unique(rewards, return_inverse=True)
+    slack = np.maximum(REWARD_PRECISION * np.abs(values), 1e-12 * np.abs(values).max())
+    opens = np.diff(values, prepend=-np.inf) > slack
+    cluster = np.cumsum(opens) - 1
+    low, high = values[opens][cluster], values[np.roll(opens, -1)][cluster]
+    # A wide cluster is a continuum of real differences.
+    return np.where(high - low <= slack, low, values)[index]
 
 
 def _finite(reward: Any) -> float:
     value = reward if isinstance(reward, float | int) else np.asarray(reward, float).item()
     if not math.isfinite(value):
         raise ContractError(f"reward is {value}")
+    if abs(value) > LARGEST_REWARD:
+        raise UsageError(
+            f"a reward of {value:g} is past the limit of {LARGEST_REWARD:g}. Scale rewards down."
+        )
     return value

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from envs.errors import UsageError
-from envs.observations import ObservationEncoder
+from envs.observations import ContractError, ObservationEncoder
 
 # A float Box may well be one-hot or a grid, so it is the values seen that decide, not the space.
 MOST_FRACTIONS = 1000
@@ -24,8 +24,9 @@ class Symbols:
         self._space = space
         self._labels = labels
         self._numbers: dict[Hashable, int] = {}
-        self._encoder = ObservationEncoder(space)
-        self._encoded = np.zeros(self._encoder.size, np.float32)
+        # A Discrete space may number billions of states, too many to check by way of a one-hot vector.
+        self._encoder = None if isinstance(space, spaces.Discrete) else ObservationEncoder(space)
+        self._encoded = np.zeros(self._encoder.size if self._encoder else 0, np.float32)
         self._fractions: set[float] = set()
         self._most_fractions = min(MOST_FRACTIONS, max(50, steps // 2))
 
@@ -43,6 +44,12 @@ class Symbols:
         return number
 
     def _check(self, observation: Any) -> None:
+        if self._encoder is None:
+            value = _key(observation)
+            whole = isinstance(value, int | np.integer) or (isinstance(value, float) and value.is_integer())
+            if not (whole and int(observation) in self._space):
+                raise ContractError(f"observation is {observation}, outside {self._space}")
+            return
         self._encoder.write(observation, self._encoded)
         self._encoder.require_finite(self._encoded)
         for array in _float_arrays(observation):

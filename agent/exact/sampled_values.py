@@ -15,6 +15,7 @@ from scipy.sparse.linalg import lgmres
 
 from agent.exact.sampled_play import TERMINAL, Episodes
 
+FEWEST_ARRIVALS = 20  # episodes, for an observation's value to count in an outcome
 _NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -29,6 +30,7 @@ class Sample:
     tick: np.ndarray  # the time, plus how late the episode starts
     last: np.ndarray  # whether the step is its episode's last
     residual: np.ndarray  # δ
+    outcome: np.ndarray  # δ, with V(o) standing in for the value of a rare o'
     pair_observation: np.ndarray  # per pair
     values: np.ndarray  # per observation: V of TD(0)
     discount: float
@@ -56,12 +58,36 @@ def align(episodes: Episodes, discount: float) -> Sample:
     actions = action.max() + 1
     codes, pair = np.unique(observation * actions + action, return_inverse=True)
     values, target = _td(observation, reward, successor, len(episodes.names), discount)
-    residual = target - (np.bincount(pair, target) / np.bincount(pair))[pair]
-    residual[np.abs(residual) <= 1e-9 * np.abs(target).max()] = 0  # Rounding is not evidence.
+    # The value of a rare successor is mostly this very episode's future, and so tells how much time was left.
+    plain_target = np.where(_is_rare(successor, time), reward + discount * values[observation], target)
+    residual, outcome = _centred(target, pair), _centred(plain_target, pair)
     last = np.append(time[1:] == 0, True)
     return Sample(
-        observation, reward, pair, time, tick[kept], last, residual, codes // actions, values, discount
+        observation,
+        reward,
+        pair,
+        time,
+        tick[kept],
+        last,
+        residual,
+        outcome,
+        codes // actions,
+        values,
+        discount,
     )
+
+
+def _centred(target: np.ndarray, pair: np.ndarray) -> np.ndarray:
+    residual = target - (np.bincount(pair, target) / np.bincount(pair))[pair]
+    residual[np.abs(residual) <= 1e-9 * np.abs(target).max()] = 0  # Rounding is not evidence.
+    return residual
+
+
+def _is_rare(successor: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Whether each step leads to an observation at which few episodes arrive."""
+    _, symbol = np.unique(successor, return_inverse=True)
+    arrivals = np.unique(symbol * len(time) + np.cumsum(time == 0) - 1) // len(time)
+    return (np.bincount(arrivals)[symbol] < FEWEST_ARRIVALS) & (successor != TERMINAL)
 
 
 def _td(

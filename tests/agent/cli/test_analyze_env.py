@@ -28,10 +28,10 @@ R: go : bad : * : * -1
 
 
 @pytest.fixture
-def output(capsys):
+def output(capfd):
     def analyze(env, *, env_kwargs=None, wraps=(), steps=3000, seed=0, as_json=False):
         run(str(env), env_kwargs=env_kwargs, wraps=wraps, steps=steps, seed=seed, as_json=as_json)
-        text = capsys.readouterr().out
+        text = capfd.readouterr().out
         return json.loads(text, parse_constant=pytest.fail) if as_json else text
 
     return analyze
@@ -46,7 +46,7 @@ def test_a_file_gives_its_discount_and_its_names(output, tmp_path):
     text = output(file)
     assert "junction: what follows depends on whether and when" in text
     assert "Verdict: hidden state detected." in text
-    assert "--agent ld" in text
+    assert "--agent ld" in text and "truncated" not in text
     assert output(file, env_kwargs='{"privileged": true}', as_json=True)["discrepancy_sq"] == 0
 
 
@@ -71,9 +71,20 @@ def test_too_few_steps(output):
 def test_an_environments_printing_stays_out_of_the_json(output, tmp_path):
     (file := tmp_path / "chatty_corridor.py").write_text(
         "from tests.agent.exact.small_envs import Corridor\n"
-        "def make():\n    print('hello')\n    return Corridor()\n"
+        "import os\n"
+        "def make():\n    print('hello')\n    os.write(1, b'as from C')\n    return Corridor()\n"
     )
     assert output(f"{file}:make", as_json=True)["verdict"] == "detected"
+
+
+def test_a_failure_to_close_does_not_lose_the_result(output, monkeypatch):
+    monkeypatch.setattr("gymnasium.Env.close", lambda env: 1 / 0)
+    assert output("FrozenLake-v1", steps=5, as_json=True)["steps"] == 5
+
+
+def test_a_time_limit_that_terminates_is_pointed_out(output):
+    clock = output("tests.agent.exact.small_envs:Clock", env_kwargs='{"length": 5}', as_json=True)
+    assert "sets truncated, not terminated" in clock["advice"]
 
 
 def test_continuous_observations_are_refused(output):

@@ -43,6 +43,41 @@ class Clock(gymnasium.Env):
         return 0, reward, over and self.terminates, over and not self.terminates, {}
 
 
+class Hub(gymnasium.Env):
+    """An MDP: state 0 mostly leads to one of a billion others, which pay 1 and lead back. Cut at 6 steps."""
+
+    observation_space = spaces.Discrete(10**9)
+    action_space = spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        away = self.state != 0
+        self.state = 0 if away or self.np_random.random() < 0.2 else int(self.np_random.integers(1, 10**9))
+        self.time += 1
+        return self.state, float(away), False, self.time == 6, {}
+
+
+class Scored(gymnasium.Wrapper):
+    """Pays the change in a running score, which is the inner reward up to rounding."""
+
+    def __init__(self, env, dtype):
+        super().__init__(env)
+        self.dtype = dtype
+
+    def reset(self, **options):
+        self.score = self.dtype(0)
+        return super().reset(**options)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        before, self.score = self.score, self.score + self.dtype(reward - 0.1)
+        return observation, self.score - before, *rest
+
+
 class RandomMDP(gymnasium.Env):
     """Three successors per state and action, and a reward with chance `paying`. Starts in state 0."""
 

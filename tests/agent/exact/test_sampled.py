@@ -1,4 +1,6 @@
 import itertools
+import random
+import sys
 from collections import Counter
 
 import gymnasium
@@ -12,7 +14,7 @@ from agent.exact.sampled_aliasing import find_aliased
 from agent.exact.sampled_play import TERMINAL, Episodes, play
 from agent.exact.sampled_values import align, gap_sums
 from envs.errors import EnvError, UsageError
-from tests.agent.exact.small_envs import Clock, Corridor, RandomMDP
+from tests.agent.exact.small_envs import Clock, Corridor, Hub, RandomMDP, Scored
 
 
 def rng(seed=0):
@@ -73,6 +75,39 @@ def test_p_values_are_uniform_in_an_mdp(env):
     assert sum(result.verdict == "detected" for result in results) <= 6
     assert np.mean([result.discrepancy_p_value for result in results]) == pytest.approx(0.5, abs=0.14)
     assert not any(result.aliased for result in results)
+
+
+def test_rare_successors_do_not_betray_a_time_limit():
+    for seed in range(2):
+        episodes = play(Hub(), 12_000, rng(seed))
+        assert not find_aliased(align(episodes, 0.99), episodes.names)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_in_a_running_score_is_not_hidden_state(dtype):
+    scored = sampled_test(Scored(RandomMDP(limit=50), dtype), steps=4000)
+    exact = sampled_test(TransformReward(RandomMDP(limit=50), lambda reward: reward - 0.1), steps=4000)
+    assert scored.verdict == exact.verdict == "not_detected"
+    assert len(set(play(Scored(RandomMDP(limit=50), dtype), 1000, rng()).reward)) == 7  # six prizes, or none
+
+
+def test_a_continuum_of_close_rewards_is_kept():
+    rewards = play(TransformReward(Clock(None, noise=1), lambda reward: 1000 + reward), 2000, rng()).reward
+    assert rewards.std() == pytest.approx(1, abs=0.1) and len(set(rewards)) > 1800
+
+
+def test_rewards_whose_squares_would_overflow_are_refused():
+    with pytest.raises(UsageError, match="Scale rewards down"):
+        sampled_test(TransformReward(RandomMDP(), lambda reward: 1e200 * reward), steps=1000)
+
+
+def test_the_seed_reaches_the_global_streams_and_the_callers_are_restored():
+    env = TransformReward(Corridor(), lambda reward: np.random.random() + random.random())
+    state = random.getstate()
+    first = play(env, 100, rng()).reward
+    assert random.getstate() == state
+    np.random.random(), random.random()
+    assert play(env, 100, rng()).reward.tolist() == first.tolist()
 
 
 def test_a_markov_observation_is_not_named_when_others_are_aliased():
@@ -191,12 +226,20 @@ def test_bad_numbers_are_refused(flags):
         sampled_test(Corridor(), **flags)
 
 
+class OldStyle(Corridor):
+    def step(self, action):
+        return 0, 0.0, False, {}
+
+
 @pytest.mark.parametrize(
     ("env", "message"),
     [
         (TransformReward(Corridor(), lambda reward: np.nan if reward else 0.0), "step 7: reward is nan"),
         (TransformObservation(Corridor(), lambda o: o, spaces.Discrete(3)), "step 6: observation is 3"),
         (TransformReward(Corridor(), lambda reward: 1 / 0), "ZeroDivisionError"),
+        (TransformReward(Corridor(), lambda reward: sys.exit(0)), "SystemExit"),
+        (TransformObservation(Corridor(), lambda o: o / 2, spaces.Discrete(3)), r"observation is \d.5"),
+        (OldStyle(), r"step 1: step\(\) must return"),
     ],
 )
 def test_a_broken_environment_is_located(env, message):
