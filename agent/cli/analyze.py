@@ -29,7 +29,7 @@ def _parser() -> Parser:
     add = parser.add_argument_group("closed form, with MODEL").add_argument
     add("--plot", nargs="?", const="", metavar="IMAGE", help="draw values against lambda (MODEL-values.png)")
     add("--policy", nargs="+", default=[], metavar="ACTION", help="show a policy: one action per observation")
-    add("--lambdas", nargs=2, type=float, default=[0, 1], metavar=("L0", "L1"), help="pair to compare (0 1)")
+    add("--lambdas", nargs=2, type=float, default=[0.0, 1.0], metavar=("L0", "L1"), help="the pair (0 1)")
     add("--gamma", type=float, metavar="G", help="use this discount instead of the model's")
     add(
         "--occupancy",
@@ -98,6 +98,8 @@ def _check(flags: Namespace, changed: Sequence[str]) -> None:
             raise UsageError(f"memory optimisation always uses the default of {flag}. Leave one of them out.")
     if flags.gamma is not None and not 0 <= flags.gamma <= 1:
         raise UsageError(f"--gamma must lie between 0 and 1, not {flags.gamma}.")
+    if not all(0 <= lam <= 1 for lam in flags.lambdas):
+        raise UsageError("both --lambdas must lie between 0 and 1.")
     if flags.plot and not flags.plot.lower().endswith(_IMAGE_SUFFIXES):
         raise UsageError(f"--plot takes a file whose name ends in {', '.join(_IMAGE_SUFFIXES)}.")
 
@@ -118,6 +120,16 @@ def _analyze_model(source: str, flags: Namespace) -> None:
     from agent.exact import report
     from agent.exact.diagnosis import diagnose
 
+    seeds = range(flags.seed, flags.seed + flags.seeds)
+    if flags.memory_bits is not None:
+        from agent.exact.memory import in_form
+        from agent.exact.optimise import check_memory, learn_memory
+        from agent.exact.problem import Problem
+
+        # Refuse now: diagnosing a large model takes a while.
+        problem = Problem.from_pomdp(model)
+        check_memory(in_form(problem, flags.memory_form), flags.memory_bits, seeds, flags.memory_steps)
+
     diagnosis = diagnose(
         model,
         lambdas=tuple(flags.lambdas),
@@ -137,9 +149,6 @@ def _analyze_model(source: str, flags: Namespace) -> None:
         texts.append(f"Values against lambda are drawn in {image}.")
 
     if flags.memory_bits is not None:
-        from agent.exact.optimise import learn_memory
-
-        problem, seeds = diagnosis.values.problem, range(flags.seed, flags.seed + flags.seeds)
         learned, baseline = (
             learn_memory(
                 problem, bits, seeds, steps=flags.memory_steps, form=flags.memory_form, progress=True

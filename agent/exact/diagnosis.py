@@ -25,6 +25,8 @@ class Diagnosis:
     probe_discrepancy_sq: float
     """The largest among the random policies."""
     detected: bool
+    blind_spot: str | None
+    """Why no gap could have shown even if state is hidden, and the cure."""
     block_mdp: bool
     """No two states can show the same observation."""
     policy_name: str
@@ -32,6 +34,10 @@ class Diagnosis:
     """Of the policy to show: the given one, else the uniform one, unless only a probe finds a gap."""
     terms: Tensor
     """[O]: each observation's part of that policy's Λ², with rounding noise set to 0."""
+
+    @property
+    def verdict(self) -> str:
+        return "detected" if self.detected else "inconclusive" if self.blind_spot else "not_detected"
 
 
 def diagnose(
@@ -59,8 +65,12 @@ def diagnose(
 
     given = evaluate(_fixed_policy(model, actions)) if actions else None
     uniform = evaluate(uniform_policy(problem))
-    probes = map(evaluate, random_policies(problem, PROBES, np.random.default_rng(seed)))
-    strongest = max(probes, key=lambda probe: float(probe[1].sum()))
+    strongest, reach = None, _reach(uniform[0])
+    for probe in map(evaluate, random_policies(problem, PROBES, np.random.default_rng(seed))):
+        reach = max(reach, _reach(probe[0]))
+        if strongest is None or probe[1].sum() > strongest[1].sum():
+            strongest = probe
+    assert strongest is not None
     name, shown = "the uniform policy", uniform
     if given:
         name, shown = "the given policy", given
@@ -71,18 +81,39 @@ def diagnose(
     if model.observation_depends_on_action:
         blind = Problem.from_pomdp(replace(model, observation=np.ones((*model.observation.shape[:2], 1))))
         start_value = Values(blind, uniform_policy(blind), occupancy).start_value
+    detected = any(terms.any() for _, terms in (uniform, strongest, shown))
+    block_mdp = bool((model.observation.any(axis=0).sum(axis=0) <= 1).all())
     return Diagnosis(
         model,
         lambdas,
         uniform_value=float(start_value),
         uniform_discrepancy_sq=float(uniform[1].sum()),
         probe_discrepancy_sq=float(strongest[1].sum()),
-        detected=any(terms.any() for _, terms in (uniform, strongest, shown)),
-        block_mdp=bool((model.observation.any(axis=0).sum(axis=0) <= 1).all()),
+        detected=detected,
+        blind_spot=None if detected or block_mdp else _blind_spot(problem, reach),
+        block_mdp=block_mdp,
         policy_name=name,
         values=shown[0],
         terms=shown[1],
     )
+
+
+def _reach(values: Values) -> float:
+    """How much reward, of either sign, lies where the policy goes."""
+    return float(values.occupancy @ values.problem.reward.abs().amax(-1))
+
+
+def _blind_spot(problem: Problem, reach: float) -> str | None:
+    if problem.discount == 0:
+        return (
+            "With discount 0 the future does not count, so TD and Monte Carlo are the same. Give --gamma 0.9."
+        )
+    if reach <= 1e-9 * float(problem.reward.abs().max()):
+        return (
+            "Random policies all but never reach a reward in time, so every value is 0 up to rounding, "
+            "whatever is hidden. Try a larger --gamma, a --policy that reaches one, or a smaller model."
+        )
+    return None
 
 
 def _rounding_noise(values: Values) -> float:

@@ -51,7 +51,7 @@ def learn_memory(
 ) -> LearnedMemory:
     """Optimise all seeds in one batch; each ends as it would alone. 0 bits is the memoryless baseline."""
     problem = in_form(problem, form)
-    _check(problem, bits, seeds, steps)
+    check_memory(problem, bits, seeds, steps)
     size = 2**bits
     draws = [_draw(problem, size, seed) for seed in seeds]
     probe, memory_logits, first_policy = (torch.stack(each) for each in zip(*draws, strict=True))
@@ -97,7 +97,8 @@ def _draw(problem: Problem, size: int, seed: int) -> tuple[Tensor, Tensor, Tenso
     return probe.repeat_interleave(size, 0), logits, first_policy.repeat_interleave(size, 0)
 
 
-def _check(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> None:
+def check_memory(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> None:
+    """Refuse what `learn_memory` cannot do. `problem` is already in its form."""
     if not 0 <= bits <= MAX_BITS:
         raise UsageError(f"the memory must have 0 to {MAX_BITS} bits, not {bits}.")
     if not seeds or steps < 1:
@@ -112,10 +113,11 @@ def _check(problem: Problem, bits: int, seeds: Sequence[int], steps: int) -> Non
             f"is {MAX_PRODUCT_STATES:,}. Use fewer bits or a smaller model."
         )
     check_size(len(problem.start) << bits, actions, observations << bits, "the model with this memory")
-    if len(seeds) * actions * observations * 4**bits > MAX_BATCH_ENTRIES:
+    most_seeds = MAX_BATCH_ENTRIES // (actions * observations * 4**bits)
+    if seeds[most_seeds:]:  # A very long range has no len().
         raise UsageError(
-            f"the memory tables of {len(seeds):,} seeds pass the limit of {MAX_BATCH_ENTRIES:,} entries. "
-            "Use fewer seeds or bits."
+            f"the memory tables of more than {most_seeds:,} seeds pass the limit of {MAX_BATCH_ENTRIES:,} "
+            "entries. Use fewer seeds or bits."
         )
     if min(seeds) < 0:
         raise UsageError(f"a seed must not be negative, but one is {min(seeds)}.")

@@ -37,7 +37,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
         "uniform_value": diagnosis.uniform_value,
         "discrepancy_sq": diagnosis.uniform_discrepancy_sq,
         "probe_discrepancy_sq": diagnosis.probe_discrepancy_sq,
-        "verdict": "detected" if diagnosis.detected else "not_detected",
+        "verdict": diagnosis.verdict,
         "lambdas": list(diagnosis.lambdas),
         "shown": {
             "policy": diagnosis.policy_name,
@@ -89,10 +89,11 @@ def _verdict(diagnosis: Diagnosis, carriers: Sequence[dict[str, Any]]) -> str:
             f"Verdict: hidden state detected. The two values differ, which no MDP allows.{missed}{where} "
             "--memory-bits 1 shows what a memory gains."
         )
+    if diagnosis.blind_spot:
+        return f"Verdict: inconclusive. {diagnosis.blind_spot}"
     return (
-        f"Verdict: no hidden state detected. The discrepancy is zero for the uniform policy and {PROBES} "
-        "random ones, so almost surely for every memoryless policy. Zero does not prove an MDP: Parity Check "
-        "hides state and gives zero too. "
+        "Verdict: no hidden state detected. The discrepancy is zero, up to rounding, for the uniform policy "
+        f"and {PROBES} random ones. Zero does not prove an MDP: Parity Check hides state and gives zero too. "
     ) + (
         "Here, though, no two states can show the same observation, so this one is an MDP."
         if diagnosis.block_mdp

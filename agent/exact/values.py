@@ -16,6 +16,7 @@ from envs.errors import UsageError
 Occupancy = Literal["discounted", "visits"]
 # Observations with a smaller share of the non-terminal occupancy are left out of the discrepancy.
 MIN_SHARE = 1e-12
+MAX_TIME_LIMIT = 100_000
 _LONGEST_EPISODE = 1e12
 
 
@@ -42,8 +43,8 @@ class Values:
     ) -> None:
         if occupancy not in ("discounted", "visits"):
             raise UsageError(f"occupancy must be 'discounted' or 'visits', not {occupancy!r}.")
-        if time_limit < 1:
-            raise UsageError(f"the time limit must be at least 1, not {time_limit}.")
+        if not 1 <= time_limit <= MAX_TIME_LIMIT:
+            raise UsageError(f"the time limit must be from 1 to {MAX_TIME_LIMIT:,}, not {time_limit}.")
         if policy.shape[-2:] != problem.policy_shape:
             raise UsageError(
                 f"the policy has shape {tuple(policy.shape)}, but must end in (observations, actions) = "
@@ -54,13 +55,22 @@ class Values:
                 "with discount 1 the discounted occupancy is infinite and its linear system singular. "
                 "Give a discount below 1 (--gamma 0.99) or, if every episode ends, --occupancy visits."
             )
+        if 0 < 1 - problem.discount < 1e-10:
+            raise UsageError(
+                "a discount within 1e-10 of 1 is all but singular in float64. Give --gamma 0.99."
+            )
         self.problem, self.policy = problem, policy.to(torch.float64)
         self._time_limit = time_limit if occupancy == "visits" else None
         ended = problem.terminal & (problem.reward == 0).all(-1) & (occupancy == "visits")
         self._live = (~ended).to(torch.float64)
-        acting = problem.phi @ self.policy
-        self._chain = torch.einsum("...sa,...ast->...st", acting, problem.transition)
-        self._reward = (acting * problem.reward).sum(-1)
+        self._chain, self._reward = self._follow(self.policy)
+
+    def _follow(self, policy: Tensor) -> tuple[Tensor, Tensor]:
+        """The chain over states [..., S, S] and the reward [..., S] of acting by `policy`."""
+        problem, acting = self.problem, self.problem.phi @ policy
+        return torch.einsum("...sa,...ast->...st", acting, problem.transition), (acting * problem.reward).sum(
+            -1
+        )
 
     @cached_property
     def occupancy(self) -> Tensor:
@@ -119,7 +129,13 @@ class Values:
         pairs = self.weights.unsqueeze(-2) * self.policy.unsqueeze(-1)
         chain = pairs.flatten(-2) @ self.problem.transition.flatten(-3, -2)
         reward = (self.policy * (self.weights @ self.problem.reward)).sum(-1)
-        return phi @ chain, reward @ phi.T
+        chain, reward = phi @ chain, reward @ phi.T
+        if self._time_limit is None:
+            return chain, reward
+        # An observation first met past the time limit has no states to redraw from, so the true one goes on.
+        # Taking it to be worth 0 would open a gap in an MDP.
+        late_chain, late_reward = self._follow(self.policy * ~self.weights.any(-1, keepdim=True))
+        return chain + late_chain, reward + late_reward
 
     def _arrival_values(self, lam: float) -> Tensor:
         """U = K^λ B [..., S], the value from which a return continues on arriving in a state.

@@ -57,6 +57,24 @@ def test_zero_is_not_called_a_proof(analyze):
     assert "this one is an MDP" in machine and "this one is an MDP" not in parity
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("tmaze_5 --gamma 0", "future does not count"),
+        ("tmaze_30 --gamma 0.2", "never reach a reward"),
+    ],
+)
+def test_a_gap_that_could_not_show_is_inconclusive(analyze, arguments, cause):
+    assert analyze(*arguments.split(), "--json")["verdict"] == "inconclusive"
+    assert cause in analyze(*arguments.split())
+
+
+def test_too_much_memory_is_refused_before_the_diagnosis(analyze, monkeypatch):
+    monkeypatch.setattr("agent.exact.diagnosis.diagnose", lambda *_, **__: pytest.fail("diagnosed"))
+    with pytest.raises(SystemExit, match="2"):
+        analyze(SIGNPOST, "--memory-bits", 7)
+
+
 @pytest.mark.parametrize("scale", ["1e-12", "1e12"])
 def test_the_verdict_does_not_depend_on_the_unit_of_reward(analyze, tmp_path, scale):
     for name, verdict in (("signpost", "detected"), ("machine", "not_detected")):
@@ -120,7 +138,10 @@ def test_env_runs_the_sampled_test_with_its_flags(monkeypatch):
         ("tmaze_5 --time-limit 2", "with --occupancy visits"),
         ("tmaze_5 --memory-bits 1 --lambdas 0 0.5", "default of --lambdas"),
         ("tmaze_50 --memory-bits 6", "limit is 1,024"),
+        (f"tmaze_5 --memory-bits 1 --seeds {10**30}", "fewer seeds"),
+        ("tmaze_5 --occupancy visits --time-limit 1000000000", "from 1 to 100,000"),
         ("tmaze_5 --gamma 1", "singular"),
+        ("tmaze_5 --gamma 0.9999999999999999", "singular"),
         ("tmaze_5 --gamma nan", "between 0 and 1"),
         ("tmaze_5 --lambdas 0 2", "between 0 and 1"),
         ("tmaze_5 --lambdas 1 1", "equal"),

@@ -147,6 +147,15 @@ def test_an_mdp_has_no_discrepancy(seed, occupancy):
     assert values.discrepancy_sq(tuple(rng.random(2))).max() < 1e-24
 
 
+@pytest.mark.parametrize("time_limit", [1, 3, 6])
+def test_an_mdp_has_no_discrepancy_when_the_limit_cuts_off_some_states(time_limit):
+    problem = tmaze()
+    visible = replace(problem, phi=torch.eye(len(problem.start), dtype=torch.float64))
+    values = Values(visible, torch.eye(4)[[2] * 12 + [0] * 3], "visits", time_limit)
+    assert values.v(0)[:2].tolist() == close_to([4 * 0.9**6, -0.1 * 0.9**6])
+    assert values.discrepancy_sq() < 1e-24
+
+
 def test_a_batch_equals_its_members_and_gradients_match_differences():
     rng = np.random.default_rng(0)
     problem = random_problem(rng)
