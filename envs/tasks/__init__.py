@@ -1,6 +1,7 @@
 """The built-in tasks. Each one's rules are written once, and run under Gymnasium and in compiled batches.
 
 Importing this package loads neither numba nor torch; they wait until an environment is built.
+The tasks' names, ids and options are public; the functions here are not.
 """
 
 from __future__ import annotations
@@ -19,18 +20,6 @@ if TYPE_CHECKING:
 
     from envs.batch import Batch
     from envs.pomdp import POMDP
-
-__all__ = [
-    "TASK_NAMES",
-    "Task",
-    "is_task",
-    "make_task",
-    "register_tasks",
-    "tabular_task",
-    "task_batch",
-    "task_env",
-    "task_name",
-]
 
 # name: (Gymnasium id, module, the arguments of the module's `make` that the name fixes)
 _FIXED_TASKS: dict[str, tuple[str, str, tuple[int, ...]]] = {
