@@ -91,8 +91,9 @@ class Config:
         check_fields(self)
         if not self.env:
             raise UsageError("name an environment with --env, for example --env tmaze_10.")
-        for name, value in zip(("env", "env_kwargs"), task_name(self.env, self.env_kwargs), strict=True):
-            object.__setattr__(self, name, value)
+        env, env_kwargs = task_name(self.env, self.env_kwargs)
+        object.__setattr__(self, "env", env)
+        object.__setattr__(self, "env_kwargs", env_kwargs)
         for name in GRID:
             values = getattr(self, name)
             if not values or len(set(values)) < len(values):

@@ -63,10 +63,10 @@ def resume(folder: Path, settings: dict[str, Any], quiet: bool = False) -> Outco
     with ExitStack() as stack:
         stack.enter_context(folders.locked(folder))
         path, checkpoint = folders.load_newest(folder, notify)
-        if checkpoint.training is None:
-            raise UsageError(f"{path} holds weights alone, so training cannot go on from it.")
         if checkpoint.recipe.same_but_moved(str(given.get("env"))):
             checkpoint = checkpoint.with_env(str(given["env"]))
+        if checkpoint.training is None:
+            raise UsageError(f"{path} holds weights alone, so training cannot go on from it.")
         config = _extended(checkpoint, given)
         before = checkpoint.training["runtime"] | {"max_minutes": None}
         if not has_device(before["device"]):

@@ -117,7 +117,7 @@ def memory(root: Path) -> None:
 
 
 def _measure(folder: Path, settings: dict[str, int], answers: Any) -> None:
-    def run(name: str, updates: int, **sizes: int) -> float:
+    def run(name: str, updates: int, **sizes: Any) -> float:
         began = time.process_time()
         steps = updates * sizes["num_envs"] * sizes["rollout_steps"]
         agent.train("rocksample_11_11", run_dir=folder / name, total_steps=steps, **common, **sizes)

@@ -59,6 +59,7 @@ def stdout_to_stderr() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
+        sys.stdout.flush()
         if os.name == "posix":
             ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)

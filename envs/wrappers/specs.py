@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
@@ -69,7 +70,9 @@ def _stack(env: gymnasium.Env, text: str) -> gymnasium.Env:
 def _stacked_space(part: spaces.Space, frames: int) -> spaces.Space:
     """Gymnasium stacks MultiDiscrete into a Box, which a network would read as numbers, not categories."""
     if isinstance(part, spaces.MultiDiscrete):
-        return spaces.MultiDiscrete([part.nvec] * frames, part.dtype, start=[part.start] * frames)
+        return spaces.MultiDiscrete(
+            np.stack([part.nvec] * frames), part.dtype, start=np.stack([part.start] * frames)
+        )
     return batch_space(part, frames)
 
 
