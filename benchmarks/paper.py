@@ -81,19 +81,17 @@ def arms_of(table: Table, given: dict[str, Any]) -> list[Arm]:
 
 def measure(folder: Path, arm: Arm, parts: list[Part]) -> dict[str, Any]:
     """The arm's seeds that have logged a return, all at the step that the slowest of them has reached."""
-    wanted, curves, steps = set(arm.config.members()), {}, []
-    for part in (part for part in parts if part.arm == arm.name):
-        for member in wanted.intersection(part.config.members()):
-            logged = read_curves(folder / part.name / part.config.member_name(member), part.steps(folder))
-            if RETURN in logged:
-                curves[member.seed] = logged[RETURN]
-                steps.append(part.steps(folder))
-    reached = min(steps, default=0)
+    begun = [part for part in parts if part.arm == arm.name and part.steps(folder)]
+    reached = min((part.steps(folder) for part in begun), default=0)
     scores = {}
-    for seed, (at, returns) in sorted(curves.items()):
-        if len(last_tenth := returns[(at > 0.9 * reached) & (at <= reached)]):
-            scores[seed] = float(last_tenth.mean())
-    return {"steps": reached, "seeds": list(scores), "returns": list(scores.values())}
+    for part in begun:
+        for member in set(arm.config.members()).intersection(part.config.members()):
+            logged = read_curves(folder / part.name / part.config.member_name(member), reached)
+            if RETURN in logged:
+                at, returns = logged[RETURN]
+                # Its latest point, if no episode has ended in the last tenth.
+                scores[member.seed] = float(returns[at > min(0.9 * reached, at[-1] - 1)].mean())
+    return {"steps": reached, "seeds": sorted(scores), "returns": [scores[seed] for seed in sorted(scores)]}
 
 
 def summarize(table: Table, measured: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -74,6 +74,8 @@ def draw(by_env: dict[str, list[Group]]) -> Figure:
         if lines:
             columns = max(1, min(len(lines), 55 * len(tags) // (8 + max(map(len, lines)))))
             row.legend(handles=lines.values(), loc="outside lower center", ncols=columns, frameon=False)
+    if not any(panel.lines for panel in figure.axes):
+        raise UsageError("--plot has nothing to draw. It needs the TensorBoard logs beside the checkpoints.")
     return figure
 
 

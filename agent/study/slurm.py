@@ -133,6 +133,8 @@ def _given_options(spread: Spread) -> dict[str, Any]:
         key = match[1].replace("_", "-")
         if key in _OURS:
             raise UsageError(f"--slurm sets {key} itself. Drop it.")
+        if re.fullmatch(r"time=(0?[1-4]|(0+:)?0?[0-4]:\d+)", word):
+            raise UsageError("a job stops 90 seconds or more before its time limit, so give time=5 or more.")
         options[key] = True if match[2] is None else match[2]
     return options
 

@@ -61,23 +61,26 @@ def describe(scores: np.ndarray) -> dict[str, Any]:
 
 def contrast(first: np.ndarray, second: np.ndarray, pairs: int = 1) -> dict[str, Any]:
     """How `first` stands to `second`, where `pairs` such questions could have been asked."""
-    n, m = len(first), len(second)
-    probability = float(improvement(first, second))
-    p_value = _p_value(first, second, pairs)
-    if min(n, m) < FEWEST_SEEDS or _p_value(np.arange(n), n + np.arange(m), pairs) > ALPHA:
-        verdict = "too_few_seeds"  # not even the cleanest win would pass
-    elif p_value > ALPHA:
-        verdict = "no_clear_difference"
-    else:
-        verdict = "better" if probability > 0.5 else "worse"
     return {
         "difference": float(difference(first, second)),
         "difference_interval": interval(difference, first, second),
-        "probability_of_improvement": probability,
+        "probability_of_improvement": float(improvement(first, second)),
         "probability_interval": interval(improvement, first, second),
-        "p_value": p_value,
-        "verdict": verdict,
+        **judge(first, second, pairs),
     }
+
+
+def judge(first: np.ndarray, second: np.ndarray, pairs: int = 1) -> dict[str, Any]:
+    n, m = len(first), len(second)
+    p_value = _p_value(first, second, pairs)
+    cleanest_win = _p_value(np.arange(n), n + np.arange(m), pairs)
+    if min(n, m) < FEWEST_SEEDS or cleanest_win > ALPHA:
+        verdict = "too_few_seeds"
+    elif p_value > ALPHA:
+        verdict = "no_clear_difference"
+    else:
+        verdict = "better" if improvement(first, second) > 0.5 else "worse"
+    return {"p_value": p_value, "verdict": verdict}
 
 
 def _p_value(first: np.ndarray, second: np.ndarray, pairs: int) -> float:

@@ -25,13 +25,14 @@ from tests.support import ROOT, SMALL_FLAGS, newest
 from tests.toys import toy
 
 FLAGS = [*SMALL_FLAGS, "--total-steps", 64, "--device", "cpu"]
-SWEEP = ["--env", "parity_check", "--agent", "ld", "rnn", "--lr", 0, 0.1, *FLAGS]
+SWEEP = ["--env", "parity_check", "--lr", 0, 0.1, "--seeds", 3, *FLAGS]
 
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
-    assert call(train, *SWEEP, "--seeds", 3, "--part-size", 2, "--jobs", 1, "--run-dir", folder) == 0
+    for more in (["--agent", "ld", "--part-size", 2], ["--agent", "ld", "rnn"]):
+        assert call(train, *SWEEP, *more, "--run-dir", folder) == 0
     return folder
 
 
@@ -87,10 +88,8 @@ def test_a_signal_saves_the_parts_that_run_side_by_side_and_starts_no_more(tmp_p
     study = tmp_path / "study"
 
     def interrupt():
-        try:
-            wait_for(lambda: len(list(study.glob("*/*/seed=*"))) == 2)
-        finally:
-            os.kill(os.getpid(), signal.SIGINT)
+        wait_for(lambda: len(list(study.glob("*/*/seed=*"))) == 2)
+        os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=interrupt, daemon=True).start()
     flags = [*slow_flags(tmp_path / "brake"), "--agent", "ld", "rnn", "memoryless", *SMALL_FLAGS]
@@ -160,6 +159,7 @@ def test_a_name_stays_text_in_the_table_the_csv_and_the_picture(tmp_path, capsys
         ("--env tmaze_2 --agent ld rnn --seeds 1e12", "100,000 members"),
         ("--env tmaze_2 --jobs 0", "--jobs"),
         ("--env tmaze_2 --slurm array=1-9", "sets array itself"),
+        ("--env tmaze_2 --slurm time=4:00", "time=5 or more"),
         ("--env tmaze_2 --slurm 4:00", "partition=short"),
         ("--env parity_check --hidden-size 9 --run-dir SWEEP", "contradicts"),
         ("--resume SWEEP --seeds 9", "repeat its first command"),
