@@ -59,7 +59,8 @@ def exit_if_broken(result: StudyResult) -> None:
 
 def _report(result: StudyResult, spread: Spread) -> str:
     folder, total, left = result.folder, len(result.parts), len(result.unfinished)
-    lines = [f"Finished {total - left} of {total} parts."]
+    short = {part.name for part in result.unfinished}.union(result.ending.failed)
+    lines = [f"Finished {total - len(short)} of {total} parts."]
     if result.slurm_job:
         lines.append(f"Submitted {left} as Slurm job {result.slurm_job}, logging to {folder / slurm.LOGS}.")
         lines.append(f"Watch:     squeue --name={slurm.job_name(folder)}")
@@ -67,7 +68,7 @@ def _report(result: StudyResult, spread: Spread) -> str:
         width = max((len(part.name) for part in result.parts), default=0)
         for part in result.parts:
             failed = part.name in result.ending.failed
-            if failed or part in result.unfinished:
+            if part.name in short:
                 state = f"{'failed' if failed else 'saved'} at step {part.steps(folder):,}"
                 lines.append(f"  {part.name:{width}}  {state if failed or part.steps(folder) else 'waiting'}")
     trust = ["--trust-env"] if any(part.recipe.imports for part in result.parts) else []

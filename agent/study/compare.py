@@ -57,7 +57,7 @@ def _summary(group: Group) -> dict[str, Any]:
         "steps": group.steps,
         "seeds": sorted(group.seeds),
         "returns": group.scores.tolist(),
-        "diverged": sum(seed.diverged for seed in group.seeds.values()),
+        "diverged": sum(seed.record["diverged"] for seed in group.seeds.values()),
         **statistics.describe(group.scores),
         "config": group.settings,
     }

@@ -50,7 +50,8 @@ def draw(by_env: dict[str, list[Group]]) -> Figure:
         raise UsageError(f"--plot draws up to {MOST_ENVS} environments. Name fewer runs.")
     two_heads = any(group.config.heads == 2 for groups in by_env.values() for group in groups)
     tags = {RETURN: "return in training"} | ({DISCREPANCY: "mean squared discrepancy"} if two_heads else {})
-    figure = Figure(figsize=(1 + 5 * len(tags), 4 * len(by_env)), layout="constrained")
+    height = 3.5 + 0.2 * min(max(map(len, by_env.values())), MOST_CURVES)  # room for the legend
+    figure = Figure(figsize=(1 + 5 * len(tags), height * len(by_env)), layout="constrained")
     colours: dict[str, int] = {}  # a label keeps its colour from row to row where it can
     for row, (env, groups) in zip(
         figure.subfigures(len(by_env), squeeze=False).flat, by_env.items(), strict=True

@@ -13,7 +13,7 @@ from agent.checkpoint import Checkpoint
 from agent.config import GRID, Config, EvaluationOptions, Member
 from agent.evaluation import score
 from agent.progress import notify
-from agent.study.parts import diverged, is_study, load_parts, settings_of
+from agent.study.parts import has_finished, is_study, load_parts, settings_of
 from agent.study.plan import unique
 from envs.errors import UsageError
 from envs.registry import EnvRecipe
@@ -26,7 +26,6 @@ _BY_AGENT = ("core", "heads", "previous_action")
 class Seed:
     record: dict[str, Any]  # as `score` gives it
     logs: Path
-    diverged: bool
 
 
 @dataclass(eq=False)
@@ -79,13 +78,15 @@ class Groups:
     def add(self, path: Path, checkpoint: Checkpoint) -> None:
         config, recipe = checkpoint.config, checkpoint.recipe
         env = json.dumps([recipe.model or recipe.name, recipe.kwargs, recipe.wraps], sort_keys=True)
+        # A part that wholly diverged stopped early. Set apart, it would flatter its setting's other seeds.
+        steps = config.updates * config.steps_per_update if has_finished(checkpoint) else checkpoint.steps[0]
         records = score(checkpoint, self.options)
-        for member, record, frozen in zip(config.members(), records, diverged(checkpoint), strict=True):
+        for member, record in zip(config.members(), records, strict=True):
             self.members.append({"checkpoint": str(path), **record})
-            group = Group(_alone(config, member), recipe, record["steps"] if checkpoint.training else None)
+            group = Group(_alone(config, member), recipe, steps if checkpoint.training else None)
             group = self._by_env.setdefault(env, {}).setdefault(repr((group.settings, group.steps)), group)
             self.repeats += member.seed in group.seeds
-            group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"], frozen))
+            group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"]))
 
     def by_env(self) -> dict[str, list[Group]]:
         """Each group is labelled by what sets it apart on its environment."""
@@ -94,7 +95,8 @@ class Groups:
             groups = list(keyed.values())
             config = groups[0].config
             kwargs = [json.dumps(config.env_kwargs, ensure_ascii=False)] if config.env_kwargs else []
-            env = unique(" ".join([Path(config.env).name, *kwargs, *config.wrap]), named)
+            other = [f"(scored on {Path(self.options.env).name})"] if self.options.env else []
+            env = unique(" ".join([Path(config.env).name, *kwargs, *config.wrap, *other]), named)
             for group, label in zip(groups, _labels(groups), strict=True):
                 group.env, group.label = env, label
             named[env] = groups

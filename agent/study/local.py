@@ -135,7 +135,7 @@ def _side_by_side(
                     job.relay()
                     if code is not None:
                         del running[slot]
-                        if code and not (stop.received and code == -signal.SIGTERM):
+                        if code and not (stop.received and -code in (stop.received, signal.SIGTERM)):
                             notify(f"error: {job.name} ended with exit code {code}.")
                             ending.failed.append(job.name)
         finally:

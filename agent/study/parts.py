@@ -55,14 +55,8 @@ def settings_of(config: Config) -> dict[str, Any]:
     return {name: value for name, value in asdict(config).items() if name not in idle}
 
 
-def diverged(checkpoint: Checkpoint) -> list[bool]:
-    if checkpoint.training is None:
-        return [False] * len(checkpoint.steps)
-    return list(checkpoint.training["trainer"]["optimizer"]["frozen"].tolist())
-
-
 def has_finished(checkpoint: Checkpoint) -> bool:
-    return min(checkpoint.steps) >= checkpoint.config.total_steps or all(diverged(checkpoint))
+    return min(checkpoint.steps) >= checkpoint.config.total_steps or all(checkpoint.diverged)
 
 
 def is_study(folder: Path | None) -> bool:

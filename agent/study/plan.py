@@ -41,8 +41,8 @@ def make_arms(envs: list[str], agents: list[str], given: dict[str, Any]) -> list
     arms: list[Arm] = []
     for env in envs:
         configs = [presets.make_config(given | {"env": env, "agent": agent}) for agent in agents]
-        recipe = recipe_for(env, configs[0].env_kwargs, configs[0].wrap)
-        name = unique(folders.safe_name(env), {arm.name.partition("/")[0] for arm in arms})
+        recipe = recipe_for(configs[0].env, configs[0].env_kwargs, configs[0].wrap)
+        name = unique(folders.safe_name(configs[0].env), {arm.name.partition("/")[0] for arm in arms})
         arms += [Arm(f"{name}/{config.agent}", config, recipe) for config in configs]
     return arms
 

@@ -112,6 +112,14 @@ def test_settings_are_never_pooled_and_seeds_count_once(sweep, capsys):
     assert result["return_interval"] is None and "repeat a seed of their setting: 2" in str(result["notes"])
 
 
+def test_a_part_that_diverged_stays_in_its_setting(tmp_path, capsys):
+    flags = ["--env", "parity_check", "--lr", 1e30, "--part-size", 1, *FLAGS, "--run-dir", tmp_path]
+    assert call(train, *flags) == 1
+    assert "Finished 0 of 1" in capsys.readouterr().out and load_parts(tmp_path)[0].steps(tmp_path) == 32
+    (setting,) = scored(capsys, tmp_path)["settings"]
+    assert (setting["label"], setting["steps"], setting["diverged"]) == ("ld", 64, 1)
+
+
 def test_the_best_is_rerun_on_fresh_seeds(sweep, tmp_path, capsys):
     assert call(evaluate, sweep, "--json") == 0
     ranked = sorted(json.loads(capsys.readouterr().out)["settings"], key=lambda each: each["mean"])
