@@ -17,6 +17,7 @@ from agent.network import Network
 from agent.progress import notify
 from agent.resources import choose_device
 from agent.streams import Purpose, derive_seeds, generator
+from agent.threads import using_threads
 from envs.batch import Batch
 from envs.batching import make_batch, probe
 
@@ -42,7 +43,10 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
     network = checkpoint.build_network(device, kernels)
     streams = [generator(member.seed, Purpose.EVALUATION_ACTIONS, options.seed) for member in members]
     results = []
-    with closing(make_batch(checkpoint.recipe, found, len(members), width, device)) as batch:
+    # A step is too small to share out, and threads that compete with a run for its cores would stall.
+    threads = torch.get_num_threads() if found.layout.images else 1
+    batch = make_batch(checkpoint.recipe, found, len(members), width, device)
+    with closing(batch), using_threads(threads, kernels_only=False):
         for index in range(rounds):
             context = (Purpose.EVALUATION_ENVIRONMENTS, width, options.seed, index)
             seeds = [derive_seeds(member.seed, *context) for member in members]

@@ -16,7 +16,7 @@ _MEMORY_ONLY = ("seeds", "memory_steps", "memory_form")
 _EITHER = ("seed", "json")
 
 
-def _parser() -> Parser:
+def build_parser() -> Parser:
     parser = Parser(
         "Measure the lambda-discrepancy to tell whether a problem hides state. "
         "Give a model for the exact answer, or --env for a statistical test that needs no model."
@@ -62,7 +62,7 @@ def _parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with short_errors():
-        parser = _parser()
+        parser = build_parser()
         flags = parser.parse(argv)
         _check(flags, [name for name, value in vars(flags).items() if value != parser.get_default(name)])
         if flags.env is None:

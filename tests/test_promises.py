@@ -1,0 +1,98 @@
+"""What users may rely on from one release to the next. Add to these lists and fixtures; never take away."""
+
+import importlib
+import inspect
+import re
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+
+import agent
+from agent import storage
+from agent.cli import analyze, evaluate, train
+from tests.support import ROOT, curves
+
+FLAGS = {
+    train: """list-envs run-dir resume env env-kwargs wrap agent preset total-steps seed seeds num-envs
+        rollout-steps epochs minibatches hidden-size encoder core heads previous-action no-previous-action
+        lambdas ld-weight gae-lambda lr entropy-coef gamma clip clip-value no-clip-value value-coef
+        max-grad-norm anneal-lr no-anneal-lr normalize-observations no-normalize-observations scale-rewards
+        no-scale-rewards time-limit-terminal no-time-limit-terminal log-every device workers threads kernels
+        checkpoint-every keep-checkpoints max-minutes jobs part-size slurm rerun-best trust-env""",
+    evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
+        json plot csv video trace member""",
+    analyze: """json seed plot policy lambdas gamma occupancy time-limit memory-bits seeds memory-steps
+        memory-form env env-kwargs wrap steps""",
+}
+# Each name, and the parameters with which its signature begins.
+SIGNATURES = {
+    "agent:train": "env run_dir quiet",
+    "agent:resume": "run_dir quiet",
+    "agent:evaluate": "path",
+    "agent:load_policy": "path member seed",
+    "agent:RunResult": "folder steps finished returns diverged",
+    "agent:Policy.reset": "self",
+    "agent:Policy.act": "self observation mask greedy",
+    "agent:Policy.values": "self",
+    "agent.exact.problem:Problem.from_pomdp": "model",
+    "agent.exact.values:Values": "problem policy occupancy time_limit",
+    "agent.exact.memory:with_memory": "problem memory form",
+    "agent.exact.optimise:learn_memory": "problem bits seeds steps form",
+    "agent.exact.sampled:sampled_test": "env steps seed discount",
+    "envs.pomdp:read_pomdp": "path",
+    "envs.pomdp:parse_pomdp": "text source",
+    "envs.wrappers:apply_wraps": "env specs",
+    "envs.wrappers:CopyObservation.__init__": "self env",
+    "envs.wrappers:KeepEntries.__init__": "self env entries",
+    "envs.wrappers:HideEntries.__init__": "self env entries",
+    "envs.wrappers:PositionsOnly.__init__": "self env",
+    "envs.wrappers:VelocitiesOnly.__init__": "self env",
+    "envs.wrappers:GaussianNoise.__init__": "self env scale",
+    "envs.wrappers:Flicker.__init__": "self env probability",
+    "envs.wrappers:Delay.__init__": "self env steps",
+}
+IDS = """TMaze-v0 RockSample-5-5-v0 RockSample-7-8-v0 RockSample-11-11-v0 RockSample-15-15-v0 Battleship-v0
+    PocMan-v0 ParityCheck-v0 CartPoleNoVel-v1 PendulumNoVel-v1 HopperNoVel-v5 HopperNoPos-v5 Walker2dNoVel-v5
+    Walker2dNoPos-v5 HalfCheetahNoVel-v5 HalfCheetahNoPos-v5 AntNoVel-v5 AntNoPos-v5"""
+
+
+@pytest.mark.parametrize("command", FLAGS, ids=lambda command: command.__name__)
+def test_flags(command):
+    offered = {flag[2:] for flag in command.build_parser()._option_string_actions} - {"", "help"}
+    assert offered == set(FLAGS[command].split())
+
+
+@pytest.mark.parametrize(("name", "parameters"), SIGNATURES.items())
+def test_signatures(name, parameters):
+    module, path = name.split(":")
+    thing = importlib.import_module(module)
+    for attribute in path.split("."):
+        thing = getattr(thing, attribute)
+    assert list(inspect.signature(thing).parameters)[: len(parameters.split())] == parameters.split()
+
+
+def test_environment_ids():
+    assert set(IDS.split()) <= set(gymnasium.registry)
+
+
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_a_run_of_each_format_evaluates_acts_and_resumes(version, tmp_path):
+    """Each fixture is two members that have solved `tmaze_1` in 6,400 steps."""
+    run = shutil.copytree(ROOT / f"tests/fixtures/format_{version}", tmp_path / "run")
+    for path in (run, run / "best.pt"):
+        assert agent.evaluate(path, episodes=20, greedy=True)["mean_return"] == 4
+    policy, (south_cue, corridor, junction) = agent.load_policy(run, member=1), np.eye(5)[1:4]
+    assert [policy.act(seen, greedy=True) for seen in (south_cue, corridor, junction)] == [2, 2, 1]
+    assert policy.values() == pytest.approx((3.8081, 3.8021), abs=1e-3)  # as when it was stored
+    assert min(agent.resume(run, quiet=True, total_steps=6528).returns.values()) > 3.5
+    assert [step for step, _ in curves(run / "seed=0")["episode/return"]][-2:] == [6400, 6528]
+
+
+def test_the_python_example_in_the_docs_runs(tmp_path, monkeypatch):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(example.replace("20_000", "1"), names)
+    assert names["done"] and names["run"].finished
