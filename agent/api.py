@@ -30,7 +30,8 @@ def evaluate(path: str | Path, **options: Any) -> dict[str, Any]:
     """Score a run folder or checkpoint. Takes `evaluate.py`'s flags, and returns its JSON object."""
     require_known(options, EvaluationOptions)
     _, checkpoint = folders.load_newest(Path(path), notify)
-    return evaluation.summarize(evaluation.score(checkpoint, EvaluationOptions(**options)))
+    members = evaluation.score(checkpoint, EvaluationOptions(**options))
+    return evaluation.summarize(members, alike=len(members) == checkpoint.config.seeds)
 
 
 def load_policy(path: str | Path, member: int = 0, seed: int = 0) -> Policy:

@@ -69,12 +69,14 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
     ]
 
 
-def summarize(members: list[dict[str, Any]]) -> dict[str, Any]:
-    """Members count equally. With several, the interval is over members, as seeds are what varies."""
-    interval = mean_interval(np.array([member["mean_return"] for member in members]))
+def summarize(members: list[dict[str, Any]], alike: bool) -> dict[str, Any]:
+    """Members count equally. Only seeds of one setting (`alike`) are a sample, and so get an interval."""
+    interval = members[0]["return_interval"]
+    if len(members) > 1:
+        interval = mean_interval(np.array([member["mean_return"] for member in members])) if alike else None
     return {
         **{name: float(np.mean([member[name] for member in members])) for name in _MEANS},
-        "return_interval": interval if len(members) > 1 else members[0]["return_interval"],
+        "return_interval": interval,
         "capped_episodes": sum(member["capped_episodes"] for member in members),
         "members": members,
     }

@@ -73,10 +73,9 @@ def main(argv: Sequence[str] | None = None) -> None:
                 if files.keys() & {"video", "trace"}:
                     _draw(checkpoint, member, options, files, path.parent)
                 groups.add(path, checkpoint)
-        summary = summarize(groups.members) | compare(groups)
-        alike = len(summary["settings"]) == 1 and not groups.repeats
-        if not alike:
-            summary["return_interval"] = None  # the members are not a sample of anything
+        compared = compare(groups)
+        alike = len(compared["settings"]) == 1 and not groups.repeats
+        summary = summarize(groups.members, alike) | compared
         if summary["capped_episodes"]:
             notify(
                 f"note: {summary['capped_episodes']} episodes were capped at {options.max_steps:,} steps "
