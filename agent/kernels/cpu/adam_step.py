@@ -105,7 +105,7 @@ def adam_step(adam: Adam, gradients: Sequence[Tensor], rates: Tensor) -> Tensor:
         place += length
     if place != size:
         raise ValueError(f"each member has {size} weights, but {place} gradients")
-    table, squares = torch.tensor(rows), parts[0].new_empty(members, len(rows))
+    table, squares = torch.tensor(rows, device=CPU), parts[0].new_empty(members, len(rows))
     jobs, shared = squares.numel(), (len(rows), table.data_ptr(), squares.data_ptr())
     _measure.launch(jobs, threads_for(4 * members * size), 0, *shared)
     return stepping(

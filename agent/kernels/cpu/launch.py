@@ -4,10 +4,12 @@ A second thread pool would compete with torch's, whose workers spin for a while 
 """
 
 import ctypes
+import hashlib
 import inspect
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numba
@@ -26,8 +28,13 @@ PARALLEL_WORK = 400_000
 NEXT_JOB, NEXT_WORKER, JOBS, WORKERS, FUNCTION, SCRATCH, SCRATCH_BYTES, HEADER = range(8)
 WORDS = HEADER + MAX_ARGUMENTS
 
+# numba watches only a kernel's own file, but compiles in helpers and constants from the others too.
+_SOURCES = sorted(Path(__file__).parent.parent.rglob("[a-z]*.py"))
+_DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()[:16]
+
 
 def _compile(function: Callable[..., None]) -> Any:
+    function.__qualname__ += f"_{_DIGEST}"  # which names the cache's files
     annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     signature = types.void(*(types.int64 if each is int else get_args(each)[1] for each in annotations))
     try:
@@ -113,7 +120,7 @@ def threads_for(work: int) -> int:
 class Kernel:
     """Decorates `function(job, scratch, *arguments)`, whose annotations are `int` or `simd`'s pointers.
 
-    Jobs must not depend on each other. numba renews its cache when the function's own file changes.
+    Jobs must not depend on each other.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:

@@ -175,7 +175,7 @@ class TapedStepper(FusedStepper):
         super().__init__(
             collector, network, [partial(_launch, kernel) for kernel in (_sense, _choose, _record)]
         )
-        self._clock = torch.zeros(1, dtype=torch.int64)
+        self._clock = self._times.new_zeros(1)
         self._time = self._clock.numpy()
         self._tape: Tape | None = None
 

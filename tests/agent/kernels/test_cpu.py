@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -7,6 +11,7 @@ import torch
 from agent.kernels import select_kernels
 from agent.kernels.cpu import launch
 from tests.agent.kernels.problems import assert_identical, returns_problem, scan_problem, states_and_gradients
+from tests.support import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +57,32 @@ def test_a_tensor_on_another_device_is_refused(kernels):
     problem["first"] = problem["first"].to("meta")
     with pytest.raises(ValueError, match=r"first must be .* on cpu, not .* on meta"):
         kernels.gru_scan(*problem.values())
+
+
+SQUASH = """
+import torch
+from agent.kernels.cpu.launch import Kernel
+from agent.kernels.cpu.simd import Floats, filled, sigmoid, store
+
+@Kernel
+def squash(job: int, scratch: Floats, out: Floats) -> None:
+    store(out, 1, sigmoid(filled(0.0)))
+
+out = torch.zeros(1)
+squash.launch(1, 1, 0, out.data_ptr())
+print(out.item(), squash._compiled.cache_hits)
+"""
+
+
+def test_the_disk_cache_is_used_until_a_helper_in_another_file_changes(tmp_path):
+    shutil.copytree(ROOT / "agent", tmp_path / "agent", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "squash.py").write_text(SQUASH)
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+
+    def run():
+        return subprocess.check_output([sys.executable, tmp_path / "squash.py"], env=variables).split()
+
+    assert [run(), run()] == [[b"0.5", b"0"], [b"0.5", b"1"]]
+    simd = tmp_path / "agent/kernels/cpu/simd.py"
+    simd.write_bytes(simd.read_bytes().replace(b"return 0.5 + ", b"return 0.25 + "))
+    assert run() == [b"0.25", b"0"]
