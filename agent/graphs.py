@@ -28,7 +28,7 @@ class Stateful(Protocol):
 
 @cache
 def _side_stream(device: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # one for all captures, as cuBLAS keeps a workspace for each
+    return torch.cuda.Stream(device)
 
 
 def capture_cuda(function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
@@ -43,10 +43,14 @@ def capture_cuda(function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
         with torch.cuda.stream(side):
             # Libraries set themselves up on a stream's first use, which a capture does not allow.
             function()
+            # Each graph gets cuBLAS workspaces of its own, as in torch.compile. Torch 2.13 frees a stream's
+            # along with any graph captured on it, such as an earlier run's, while others still use them.
+            torch._C._cuda_clearCublasWorkspaces()
             # Other threads of the caller's program may go on using CUDA.
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 outputs = function()
     finally:
+        torch._C._cuda_clearCublasWorkspaces()
         if collecting:
             gc.enable()
         main.wait_stream(side)

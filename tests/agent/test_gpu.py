@@ -3,19 +3,21 @@
 import dataclasses
 import gc
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import agent
-from agent.graphs import Graphed, capture_cuda
 from agent.kernels import select_kernels
 from agent.presets import make_config
 from agent.trainer import Trainer
 from envs.batching import make_batch, probe
 from envs.registry import recipe_for
-from tests.support import SMALL, newest, train
+from tests.agent.drift import IMAGES, drifting
+from tests.support import ROOT, SMALL, newest, train
 from tests.toys import toy
 
 pytestmark = pytest.mark.gpu
@@ -37,7 +39,6 @@ def trainer_on_gpu(env, graphs=True, **settings):
         ("tmaze_2", {"agent": "memoryless"}),
         ("CartPole-v1", {}),
         (toy("Aim"), {}),
-        (toy("Anything"), {"env_kwargs": {"kind": "nested"}}),
     ],
 )
 def test_graphs_equal_eager_calls(env, settings, capsys):
@@ -49,6 +50,28 @@ def test_graphs_equal_eager_calls(env, settings, capsys):
     assert "FALLING BACK" not in capsys.readouterr().err
     acting = graphed.collect if env.isidentifier() else graphed.collector.stepper.decide
     assert acting.graphs and graphed.assess.graphs and graphed.descend.graphs
+
+
+def test_graphs_equal_eager_calls_with_images(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    device = torch.device("cuda", 0)
+    kernels = select_kernels(device, "compiled")
+    graphed, eager = (
+        drifting(IMAGES, dataclasses.replace(kernels, graphs=flag), device, capturable=False)
+        for flag in (True, False)
+    )
+    for _ in range(3):
+        assert_close(graphed.update(), eager.update(), atol=1e-4, rtol=1e-3)
+    assert graphed.collector.stepper.decide.graphs and graphed.assess.graphs and graphed.descend.graphs
+
+
+def test_graphs_outlive_those_of_an_earlier_run():
+    earlier, graphed, eager = (trainer_on_gpu("rocksample_5_5", flag) for flag in (True, True, False))
+    earlier.update(), graphed.update(), eager.update()
+    del earlier
+    gc.collect()
+    torch.cuda.empty_cache()
+    assert_close(graphed.update(), eager.update(), atol=1e-4, rtol=1e-3)
 
 
 def test_an_update_never_waits_for_the_device():
@@ -90,9 +113,20 @@ def test_thirty_seeds_fit_in_memory(tmp_path, env, gigabytes):
     assert torch.cuda.max_memory_reserved() + context < gigabytes * 1e9
 
 
-# Last, as a failed capture can leave torch's allocator unfit for another.
-def test_a_failed_capture_falls_back_loudly(capsys):
-    double = Graphed("probe", lambda number: number + number.item(), capture_cuda, [])
-    assert [double(torch.tensor(number, device="cuda")).item() for number in (1.0, 2.0)] == [2, 4]
-    assert "FALLING BACK" in capsys.readouterr().err
+FAILED_CAPTURE = """
+import torch
+from agent.graphs import Graphed, capture_cuda
+
+waiting = Graphed("probe", lambda number: number + number.item(), capture_cuda, [])
+later = Graphed("later probe", lambda number: 3 * number, capture_cuda, [])
+for function, answers in (waiting, [2, 4]), (later, [3, 6]):
+    assert [function(torch.tensor(number, device="cuda")).item() for number in (1.0, 2.0)] == answers
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
+"""
+
+
+def test_a_failed_capture_falls_back_loudly():
+    # In a process of its own, as torch's allocator and generator go on believing in a failed capture.
+    done = subprocess.run([sys.executable, "-c", FAILED_CAPTURE], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "FALLING BACK to eager calls for the probe" in done.stderr

@@ -149,11 +149,12 @@ def test_the_cuda_capture_warms_up_on_its_stream_and_rejoins_even_after_a_failur
         "graph": lambda graph, stream, capture_error_mode: within(f"capture on {stream}"),
     }.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: calls.append("clear"), raising=False)
     with pytest.raises(RuntimeError, match="not permitted"):
         graphs.capture_cuda(function)
     assert calls == [
-        *("side waits for main", "enter side", "work"),
+        *("side waits for main", "enter side", "work", "clear"),
         *("enter capture on side", "work", "leave capture on side"),
-        *("leave side", "main waits for side"),
+        *("leave side", "clear", "main waits for side"),
     ]
     assert graphs.gc.isenabled()
