@@ -14,6 +14,9 @@ from envs.layout import Layout
 ILLEGAL = -1e8
 # On a continuous action, where it is the next step's input.
 ACTION_LIMIT = 10.0
+# log deviation = this × its parameter. Adam moves one number by at most the learning rate per step,
+# and at that pace a policy would still be imprecise after 100,000 steps.
+SPREAD_GAIN = 4.0
 
 
 class Categorical(nn.Module):
@@ -78,7 +81,7 @@ class Gaussian(nn.Module):
         super().__init__()
         self.size = size
         # Bounded actions span [-1, 1]: a deviation of 1 would send a third of the draws outside.
-        self.log_std = nn.Parameter(torch.full((members, size), -0.5))
+        self.spread = nn.Parameter(torch.full((members, size), -0.5 / SPREAD_GAIN))
 
     def noise(self, shape: tuple[int, ...], stream: Generator) -> Tensor:
         return torch.randn(*shape, self.size, generator=stream)
@@ -97,7 +100,7 @@ class Gaussian(nn.Module):
         return actions.clamp(-ACTION_LIMIT, ACTION_LIMIT)
 
     def _log_std(self, like: Tensor) -> Tensor:
-        return self.log_std.view(len(like), *(1,) * (like.ndim - 2), self.size)
+        return SPREAD_GAIN * self.spread.view(len(like), *(1,) * (like.ndim - 2), self.size)
 
 
 def score(

@@ -45,7 +45,8 @@ def memory_needs(config: Config, layout: Layout, compiled: bool) -> dict[str, in
     weights = encoder + (7 + heads) * hidden**2 + hidden * actions
     stored = 2 * layout.observation_size + 4 * actions + (2 + 2 * heads) * hidden + 50
     replayed = layout.observation_size + 4 * pixels + 6 * actions + (16 + 3 * heads) * hidden
-    per_step = stored + replayed // min(config.minibatches, config.num_envs)
+    # Activations, their gradients, and the eager pass with which a replay is first compared.
+    per_step = stored + 3 * replayed // min(config.minibatches, config.num_envs)
     rollouts = 4 * per_step * config.steps_per_update + config.num_envs * (0 if compiled else _GYM_ENV_BYTES)
     return {
         # Weights, best weights and Adam's two moments, three times over while a checkpoint is written.

@@ -34,7 +34,7 @@ CASES = {
     "repeat_first": Case("popgym-RepeatFirstEasy-v0", 2_000_000, 0.9),
     "repeat_previous": Case("popgym-RepeatPreviousEasy-v0", 2_000_000, 0.9),
     "pendulum": Case("Pendulum-v1", 500_000, -250),
-    "cartpole_no_velocity": Case("CartPoleNoVel-v1", 500_000, 475),
+    "cartpole_no_velocity": Case("CartPoleNoVel-v1", 500_000, 475, seeds=10),
     "tmaze": Case("tmaze_10", 300_000, 3.9, seeds=10, episodes=1000),
     "tmaze_memoryless": Case("tmaze_10", 300_000, None, "memoryless", seeds=10, episodes=1000),
     "parity": Case("parity_check", 100_000, 0.95, seeds=10, episodes=1000),

@@ -3,6 +3,7 @@
 python -m benchmarks.survival [kills] [memory] [growth]
 """
 
+import logging
 import multiprocessing
 import os
 import random
@@ -146,6 +147,7 @@ def growth(root: Path) -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # its reader announces every resume
     parts = {part.__name__: part for part in (kills, memory, growth)}
     if not parts.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)

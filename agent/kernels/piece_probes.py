@@ -62,12 +62,12 @@ def score(function: Function, draw: Draws) -> list[Tensor]:
     outputs = draw.signed(2, 7, 5)
     actions = choices.sample(outputs, None, draw.signed(2, 7, 5))
     mask, numbers = choices.features(actions).bool() | ~draw.flags(2, 7, 5), draw.signed(2, 7, 5)
-    normals.log_std = nn.Parameter(draw.signed(2, 5) / 4)
+    normals.spread = nn.Parameter(draw.signed(2, 5) / 16)
     return [
         *with_gradients(lambda leaf: function(choices, leaf, None, actions), [outputs], draw),
         *with_gradients(lambda leaf: function(choices, leaf, mask, actions), [outputs], draw),
         *with_gradients(lambda leaf: function(normals, leaf, None, numbers), [outputs], draw),
-        *torch.autograd.grad(torch.stack(function(normals, outputs, None, numbers)).sum(), normals.log_std),
+        *torch.autograd.grad(torch.stack(function(normals, outputs, None, numbers)).sum(), normals.spread),
     ]
 
 

@@ -36,9 +36,9 @@ def test_samples_follow_the_masked_softmax():
 def test_gaussian_matches_torchs():
     stream = torch.Generator().manual_seed(0)
     distribution = Gaussian(2, 3)
-    distribution.log_std.data = torch.randn(2, 3, generator=stream)
+    distribution.spread.data = torch.randn(2, 3, generator=stream) / 4
     means, noise = torch.randn(2, 2, 4, 5, 3, generator=stream)
-    reference = distributions.Normal(means, distribution.log_std.exp()[:, None, None])
+    reference = distributions.Normal(means, (4 * distribution.spread).exp()[:, None, None])
     actions = distribution.sample(means, None, noise)
     assert_close((actions - means) / reference.scale, noise)
     wanted = reference.log_prob(actions).sum(-1), reference.entropy().sum(-1)

@@ -20,7 +20,7 @@ from numba.core import types
 from agent.kernels.cpu.simd import LANES, Floats, Words, intrinsic
 from agent.threads import team
 
-MAX_ARGUMENTS = 24
+MAX_ARGUMENTS = 25
 # Multiply-adds below which waking other threads costs more than it saves.
 PARALLEL_WORK = 400_000
 

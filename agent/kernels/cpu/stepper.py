@@ -78,10 +78,11 @@ def _choose(
     size: int,
     remembered: int,
     parts: int,
-    log_std_stride: int,
+    spread_stride: int,
+    gain_bits: int,
     limit_bits: int,
     offsets: Words,
-    log_std: Floats,
+    spread: Floats,
     noise: Floats,
     mask: Flags,
     states: Floats,
@@ -116,7 +117,8 @@ def _choose(
                 previous[best] = 1
         for column in range(0 if parts else size):
             cell = row * size + column
-            action = outputs[cell] + math.exp(log_std[member * log_std_stride + column]) * noise[cell]
+            deviation = math.exp(as_double(gain_bits) * spread[member * spread_stride + column])
+            action = outputs[cell] + deviation * noise[cell]
             actions[cell] = action if math.isfinite(action) else 0
             if remembered:
                 previous[cell] = min(max(actions[cell], -limit), limit)

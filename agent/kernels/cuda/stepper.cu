@@ -45,7 +45,7 @@ __global__ void piece_sense(
 // One block per environment. With `parts`, the actions are integers.
 __global__ void piece_choose(
     const Index* clock, Index steps, Index environments, Index hidden, Index size, Index remembered, Index parts,
-    Index log_std_stride, double limit, const Index* offsets, const float* log_std,
+    Index spread_stride, double gain, double limit, const Index* offsets, const float* spread,
     const float* __restrict__ noise, const Flag* __restrict__ mask,
     const float* __restrict__ states, const float* __restrict__ outputs,
     float* actions, float* memory, float* previous,
@@ -79,7 +79,8 @@ __global__ void piece_choose(
         for (Index column = low; remembered && column < high; ++column) previous[row * size + column] = column == best;
     }
     for (Index column = threadIdx.x; !parts && column < size; column += blockDim.x) {
-        const float draw = outputs[column] + expf(log_std[member * log_std_stride + column]) * noise[column];
+        const float deviation = expf(float(gain) * spread[member * spread_stride + column]);
+        const float draw = outputs[column] + deviation * noise[column];
         const float action = isfinite(draw) ? draw : 0.0f;
         actions[row * size + column] = kept_actions[kept * size + column] = action;
         if (remembered) previous[row * size + column] = clamped(action, float(-limit), float(limit));

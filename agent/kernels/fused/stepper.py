@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from agent.distributions import ACTION_LIMIT, Categorical
+from agent.distributions import ACTION_LIMIT, SPREAD_GAIN, Categorical
 from agent.kernels.arguments import address, bits, dense
 from agent.network import Network
 from agent.normalizers import CLIP, EPSILON
@@ -48,15 +48,16 @@ class FusedStepper(Stepper):
         )
         states = network.advance(self._inputs, live.carry).contiguous()
         outputs = network.actor(states).contiguous()
-        offsets, log_std = (
+        offsets, spread = (
             (distribution.offsets, None)
             if isinstance(distribution, Categorical)
-            else (None, distribution.log_std)
+            else (None, distribution.spread)
         )
         self._choose(
             *(members, *timing, network.hidden_size, distribution.size, network.previous_size),
-            *(len(network.layout.choices), 0 if log_std is None else log_std.stride(0), bits(ACTION_LIMIT)),
-            *map(address, (offsets, log_std, live.noise, live.mask, states, outputs, self.actions)),
+            *(len(network.layout.choices), 0 if spread is None else spread.stride(0)),
+            *map(bits, (SPREAD_GAIN, ACTION_LIMIT)),
+            *map(address, (offsets, spread, live.noise, live.mask, states, outputs, self.actions)),
             *map(address, (live.memory, live.previous, kept.masks, kept.states, kept.outputs, kept.actions)),
         )
         return self.actions
