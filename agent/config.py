@@ -8,6 +8,7 @@ from typing import Any, Literal
 from agent.fields import check_fields, setting
 from envs.errors import UsageError
 from envs.tasks import task_name
+from envs.wrappers import WRAP_HELP
 
 # The hyperparameters in which the members of a population may differ, besides the seed.
 GRID = ("ld_weight", "gae_lambda", "lr", "entropy_coef")
@@ -38,7 +39,7 @@ class Config:
     env_kwargs: dict[str, Any] = field(
         default_factory=dict, metadata={"help": "arguments for the environment, as a JSON object"}
     )
-    wrap: tuple[str, ...] = setting((), "wrappers that hide state, applied in order")
+    wrap: tuple[str, ...] = setting((), WRAP_HELP)
     agent: Literal["ld", "rnn", "memoryless"] = setting(
         "ld", "ld: GRU, two value heads and their discrepancy; rnn: GRU and one head; memoryless: no GRU"
     )

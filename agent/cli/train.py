@@ -13,7 +13,6 @@ from agent.study.options import Spread
 from envs.errors import UsageError
 from envs.registry import parse_kwargs
 from envs.suites import known_names
-from envs.wrappers import WRAP_HELP
 
 if TYPE_CHECKING:
     from agent.run import Outcome
@@ -37,7 +36,7 @@ def build_parser() -> Parser:
     parser.add_argument(
         "--resume", type=Path, metavar="DIR", help="continue this run or study, trusting its environment"
     )
-    more_help = {"wrap": WRAP_HELP} | dict.fromkeys(_LISTS, "(several make a study)")
+    more_help = dict.fromkeys(_LISTS, "(several make a study)")
     add_flags(parser.add_argument_group("what is learnt"), Config, more_help, _LISTS)
     add_flags(parser.add_argument_group("how it runs"), Runtime)
     studies = parser.add_argument_group("studies", "Each of the first four flags makes a study of any run.")

@@ -20,10 +20,10 @@ from envs.wrappers.sensors import CopyObservation, Delay, Flicker, GaussianNoise
 MAX_FRAMES = 1024
 
 WRAP_HELP = (
-    "Wrappers, applied in the order given: keep:0,2 or hide:1,3 (observation entries, ranges such as 0-4, "
+    "wrappers, applied in the order given: keep:0,2 or hide:1,3 (observation entries, ranges such as 0-4, "
     "or Dict keys); positions or velocities (classic control and MuJoCo); noise:0.1 (Gaussian, by standard "
     "deviation); flicker:0.5 (chance of a blank frame); delay:2 (steps); stack:4 (the last frames); "
-    "limit:200 (a time limit)."
+    "limit:200 (a time limit)"
 )
 
 
