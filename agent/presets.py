@@ -5,13 +5,15 @@ from typing import Any
 
 from agent.config import Config
 
-# Keyed by the start of a built-in task's name.
+# Keyed by the start of a built-in task's name, or by a whole id of ours.
 _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "tmaze_": {"total_steps": 300_000, "hidden_size": 32, "entropy_coef": 0.05, "lr": 2e-3},
     "parity_check": {"total_steps": 100_000, "hidden_size": 32},
     "rocksample_": {"total_steps": 3_000_000, "entropy_coef": 0.35, "gae_lambda": 0.7, "ld_weight": 0.5},
     "battleship_": {"total_steps": 10_000_000, "hidden_size": 256, "entropy_coef": 0.05, "encoder": "skip"},
     "pocman": {"total_steps": 10_000_000, "hidden_size": 128, "entropy_coef": 0.05},
+    # The cart takes hundreds of steps to drift off the track, which short rollouts are slow to correct.
+    "CartPoleNoVel-v1": {"rollout_steps": 256},
 }
 
 _PAPER = {
@@ -54,7 +56,7 @@ _PAPER_AGENTS: dict[str, dict[str, tuple[float, ...]]] = {
 
 
 def _lookup(table: dict[str, dict[str, Any]], env: str) -> dict[str, Any]:
-    built_in = env.isidentifier()  # not a file such as tmaze_5.POMDP
+    built_in = env in table or env.isidentifier()  # not a file such as tmaze_5.POMDP
     return next((value for start, value in table.items() if built_in and env.startswith(start)), {})
 
 

@@ -127,10 +127,11 @@ def _measure(folder: Path, settings: dict[str, int], answers: Any) -> None:
     common: dict[str, Any] = {"quiet": True, "threads": 1, "device": "cpu", "checkpoint_every": 10**9}
     run("warm", 1, num_envs=4, rollout_steps=1, hidden_size=4)
     before = psutil.Process().memory_info().rss
-    short, long = run("short", 1, **settings), run("long", 7, **settings)
+    run("first", 1, **settings)  # pays for whatever is set up once per size
+    short, long = run("short", 1, **settings), run("long", 21, **settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     last = Checkpoint.load(folders.checkpoints(folder / "long")[0])
-    answers.put(((long - short) / 6, peak, sum(memory_needs(last.config, last.layout, True).values())))
+    answers.put(((long - short) / 20, peak, sum(memory_needs(last.config, last.layout, True).values())))
 
 
 def growth(root: Path) -> None:
@@ -143,7 +144,7 @@ def growth(root: Path) -> None:
         if process.exitcode:
             sys.exit(1)
         seconds, peak, estimate = answers.get()
-        print(f"| {change or usual} | {seconds:.2f} | {peak / 1e6:.0f} | {estimate / 1e6:.0f} |", flush=True)
+        print(f"| {change or usual} | {seconds:.3f} | {peak / 1e6:.0f} | {estimate / 1e6:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
