@@ -127,9 +127,9 @@ def _measure(folder: Path, settings: dict[str, int], answers: Any) -> None:
     common: dict[str, Any] = {"quiet": True, "threads": 1, "device": "cpu", "checkpoint_every": 10**9}
     run("warm", 1, num_envs=4, rollout_steps=1, hidden_size=4)
     before = psutil.Process().memory_info().rss
-    run("first", 1, **settings)  # pays for whatever is set up once per size
-    short, long = run("short", 1, **settings), run("long", 21, **settings)
+    run("first", 3, **settings)  # also pays for whatever is set up once per size
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    short, long = run("short", 1, **settings), run("long", 21, **settings)
     last = Checkpoint.load(folders.checkpoints(folder / "long")[0])
     answers.put(((long - short) / 20, peak, sum(memory_needs(last.config, last.layout, True).values())))
 
