@@ -1,5 +1,6 @@
 """The device, and whether a run will fit on it."""
 
+import gc
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -45,8 +46,7 @@ def memory_needs(config: Config, layout: Layout, compiled: bool) -> dict[str, in
     weights = encoder + (7 + heads) * hidden**2 + hidden * actions
     stored = 2 * layout.observation_size + 4 * actions + (2 + 2 * heads) * hidden + 50
     replayed = layout.observation_size + 4 * pixels + 6 * actions + (16 + 3 * heads) * hidden
-    # Activations, their gradients, and the eager pass with which a replay is first compared.
-    per_step = stored + 3 * replayed // min(config.minibatches, config.num_envs)
+    per_step = stored + replayed // min(config.minibatches, config.num_envs)
     rollouts = 4 * per_step * config.steps_per_update + config.num_envs * (0 if compiled else _GYM_ENV_BYTES)
     return {
         # Weights, best weights and Adam's two moments, three times over while a checkpoint is written.
@@ -66,7 +66,10 @@ def available_memory(device: torch.device) -> int:
 
 
 def require_memory(config: Config, layout: Layout, compiled: bool, device: torch.device) -> None:
-    needs, available = memory_needs(config, layout, compiled), available_memory(device)
+    needs = memory_needs(config, layout, compiled)
+    if sum(needs.values()) > available_memory(device) / 10:
+        gc.collect()  # an earlier run of this process holds its buffers until then
+    available = available_memory(device)
     if sum(needs.values()) > available:
         flags = max(needs, key=needs.__getitem__)
         raise TooLargeError(
