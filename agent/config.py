@@ -83,6 +83,7 @@ class Config:
     value_coef: float = setting(0.5, "weight of the value and discrepancy losses together", low=0)
     max_grad_norm: float = setting(0.5, "each member's gradient is clipped to this norm; 0 for none", low=0)
     anneal_lr: bool = setting(True, "lower the learning rate linearly to 0")
+    anneal_entropy: bool = setting(False, "lower the weight of the entropy bonus linearly to 0")
     normalize_observations: bool = setting(True, "standardise observations; images are only rescaled")
     scale_rewards: bool = setting(True, "divide rewards by the deviation of the discounted return")
     time_limit_terminal: bool = setting(False, "treat truncation as termination, with no bootstrap")

@@ -4,10 +4,12 @@ Sampling takes its noise as an argument, so each member's comes from its own str
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Generator, Tensor, nn
 
+from agent.streams import draw
 from envs.layout import Layout
 
 # Finite, because 0 * -inf would put NaN into the entropy and its gradient.
@@ -39,9 +41,10 @@ class Categorical(nn.Module):
         )
         self.register_buffer("real", within < counts[:, None], persistent=False)
 
-    def noise(self, shape: tuple[int, ...], stream: Generator) -> Tensor:
+    def noise(self, shape: tuple[int, ...], streams: Sequence[Generator], device: torch.device) -> Tensor:
         """Gumbel noise: the largest of logits plus noise is a draw from their softmax."""
-        return torch.rand(*shape, self.size, generator=stream).clamp_(min=1e-20).log_().neg_().log_().neg_()
+        uniform = draw(Tensor.uniform_, (*shape, self.size), streams, device)
+        return uniform.clamp_(min=1e-20).log_().neg_().log_().neg_()
 
     def sample(self, outputs: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
         scores = outputs + noise
@@ -83,8 +86,8 @@ class Gaussian(nn.Module):
         # Bounded actions span [-1, 1]: a deviation of 1 would send a third of the draws outside.
         self.spread = nn.Parameter(torch.full((members, size), -0.5 / SPREAD_GAIN))
 
-    def noise(self, shape: tuple[int, ...], stream: Generator) -> Tensor:
-        return torch.randn(*shape, self.size, generator=stream)
+    def noise(self, shape: tuple[int, ...], streams: Sequence[Generator], device: torch.device) -> Tensor:
+        return draw(Tensor.normal_, (*shape, self.size), streams, device)
 
     def sample(self, outputs: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
         # Even a diverged member must not hand its environments a NaN.

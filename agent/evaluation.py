@@ -102,7 +102,7 @@ def _play(
     noise = running.new_zeros(*running.shape, network.distribution.size, dtype=torch.float32)
     for time in range(options.max_steps):
         if not options.greedy:
-            noise.copy_(torch.stack([network.distribution.noise((width,), stream) for stream in streams]))
+            noise.copy_(network.distribution.noise((width,), streams, noise.device))
         decision = network.act(step.observation, step.mask, carry, noise)
         step = batch.step(decision.actions)
         ended = step.terminated | step.truncated

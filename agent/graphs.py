@@ -74,11 +74,6 @@ def captures(config: Config, layout: Layout, device: torch.device) -> tuple[Capt
     return None, None if layout.images or numbers > TAPE_NUMBERS else partial(capture_tape, config.population)
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """A host tensor on `device`. From pinned memory, the copy waits its turn while the host goes on."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
 class _Graph(NamedTuple):
     inputs: list[Any]
     sources: dict[int, tuple[Tensor, int]]  # what each input was last copied from, and its version then

@@ -44,7 +44,7 @@ class Policy:
                 self._decoder.write_mask(mask, legal[0, 0].numpy())
         except ContractError as error:
             raise UsageError(str(error)) from None
-        noise = network.distribution.noise((1, 1), self._stream) * (not greedy)
+        noise = network.distribution.noise((1,), [self._stream], torch.device("cpu")) * (not greedy)
         decision = network.act(torch.from_numpy(encoded)[None, None], legal, self._carry, noise)
         self._carry = network.next_carry(decision, torch.zeros(1, 1, dtype=torch.bool))
         return self._decoder.decode(decision.actions[0].numpy())[0]

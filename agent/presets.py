@@ -26,6 +26,7 @@ _PAPER = {
     "value_coef": 0.5,
     "max_grad_norm": 0.5,
     "anneal_lr": True,
+    "anneal_entropy": False,
     "time_limit_terminal": True,
     "normalize_observations": False,
     "scale_rewards": False,

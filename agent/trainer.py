@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from agent.config import Config
 from agent.episodes import Episodes
-from agent.graphs import Graphed, captures, send
+from agent.graphs import Graphed, captures
 from agent.kernels import Kernels
 from agent.losses import LossWeights, Samples, discrepancy, statistic_names
 from agent.network import Network
 from agent.optimizer import Adam
 from agent.rollout import Collector, Rollout, successor_values
-from agent.streams import Purpose, derive_seeds, generator
+from agent.streams import Purpose, derive_seeds, draw, generator
 from agent.threads import team
 from envs.batch import Batch
 
@@ -42,13 +42,14 @@ class Trainer:
             return torch.tensor([getattr(member, name) for member in members], device=device)
 
         self.lr, self.gae_lambda = per_member("lr"), per_member("gae_lambda")
+        self.entropy_coef = per_member("entropy_coef")
         self.gamma, self.ones = torch.full_like(self.lr, config.gamma), torch.ones_like(self.lr)
         self.lambdas = self.gae_lambda.unsqueeze(1)
         if config.heads == 2:
             self.lambdas = torch.tensor([config.lambdas] * len(members), device=device)
         self.loss_weights = LossWeights(
             per_member("ld_weight"),
-            per_member("entropy_coef"),
+            self.entropy_coef.clone(),
             config.value_coef,
             config.clip,
             config.clip_value,
@@ -80,9 +81,12 @@ class Trainer:
     def update(self) -> Report:
         """Collect one rollout and learn from it."""
         noise, orders = self.draw()
-        remaining = 1 - self.updates / self.config.updates if self.config.anneal_lr else 1.0
+        remaining = 1 - self.updates / self.config.updates
+        rates = self.lr * (remaining if self.config.anneal_lr else 1.0)
+        if self.config.anneal_entropy:
+            torch.mul(self.entropy_coef, remaining, out=self.loss_weights.entropy_coef)
         with team.timed():
-            report = self.learn(self.collect(noise), orders, self.lr * remaining)
+            report = self.learn(self.collect(noise), orders, rates)
         self.updates += 1
         return report
 
@@ -90,10 +94,9 @@ class Trainer:
         """All the randomness of one update: action noise `[M, T, N, size]` and orders `[M, epochs, N]`."""
         config = self.config
         shape = (config.rollout_steps, config.num_envs)
-        noise = [self.network.distribution.noise(shape, stream) for stream in self.streams]
-        keys = [torch.rand(config.epochs, config.num_envs, generator=stream) for stream in self.streams]
-        orders = torch.stack(keys).argsort(stable=True)
-        return send(torch.stack(noise), self.device), send(orders, self.device)
+        noise = self.network.distribution.noise(shape, self.streams, self.device)
+        keys = draw(Tensor.uniform_, (config.epochs, config.num_envs), self.streams, self.device)
+        return noise, keys.argsort(stable=True)
 
     def _collect(self, noise: Tensor) -> Rollout:
         return self.collector.collect(self.network, self.batch, noise)

@@ -20,7 +20,8 @@ FLAGS = {
         lambdas ld-weight gae-lambda lr entropy-coef gamma clip clip-value no-clip-value value-coef
         max-grad-norm anneal-lr no-anneal-lr normalize-observations no-normalize-observations scale-rewards
         no-scale-rewards time-limit-terminal no-time-limit-terminal log-every device workers threads kernels
-        checkpoint-every keep-checkpoints max-minutes jobs part-size slurm rerun-best trust-env""",
+        checkpoint-every keep-checkpoints max-minutes jobs part-size slurm rerun-best trust-env
+        anneal-entropy no-anneal-entropy""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
         json plot csv video trace member""",
     analyze: """json seed plot policy lambdas gamma occupancy time-limit memory-bits seeds memory-steps

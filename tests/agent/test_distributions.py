@@ -26,7 +26,7 @@ def test_samples_follow_the_masked_softmax():
     distribution, count = Categorical((2, 3)), 40_000
     logits = torch.tensor([1.0, 3.0, 1.0, 500.0, 4.0]).log().expand(1, count, 5)
     actions = distribution.sample(
-        logits, MASK, distribution.noise((1, count), torch.Generator().manual_seed(0))
+        logits, MASK, distribution.noise((count,), [torch.Generator().manual_seed(0)], logits.device)
     )
     shares = distribution.features(actions).mean((0, 1))
     assert_close(shares, torch.tensor([0.25, 0.75, 0.2, 0, 0.8]), atol=0.01, rtol=0)

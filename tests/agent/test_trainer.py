@@ -134,3 +134,12 @@ def test_updates_leave_nothing_behind():
     assert tensors() <= before + len(report)
     stored = [getattr(trainer.collector.rollout, name) for name in Rollout.__dataclass_fields__]
     assert not any(tensor is not None and tensor.requires_grad for tensor in (*stored, *report))
+
+
+def test_the_entropy_bonus_falls_linearly_in_a_replayed_update():
+    annealed = trainer_for("tmaze_2", total_steps=96, entropy_coef=3.0, anneal_entropy=True, lr=0.05)
+    by_hand = trainer_for("tmaze_2", "reference", total_steps=96, lr=0.05)
+    for coefficient in (3, 2, 1):
+        by_hand.loss_weights.entropy_coef.fill_(coefficient)
+        assert_close(annealed.update().statistics, by_hand.update().statistics, atol=1e-3, rtol=1e-3)
+    assert annealed.descend.graphs
