@@ -119,7 +119,7 @@ def _trainer(
         batch = make_batch(recipe, found, config.population, config.num_envs, device, runtime.workers)
         stack.enter_context(closing(batch))
         kernels = select_kernels(device, runtime.kernels)
-        threads = runtime.threads or default_threads(config, found.layout)
+        threads = runtime.threads or (default_threads(config, found.layout) if device.type == "cpu" else 1)
         stack.enter_context(
             using_threads(threads, device.type == "cpu" and kernels.graphs and not found.layout.images)
         )

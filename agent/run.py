@@ -17,6 +17,7 @@ from agent.progress import Progress, notify
 from agent.signals import StopRequest
 from agent.storage import write_atomically
 from agent.trainer import Trainer
+from agent.turns import pass_turn
 from envs.batching import Probe
 from envs.errors import EnvError, RunError
 from envs.registry import EnvRecipe
@@ -124,6 +125,7 @@ class Run:
         with closing(Progress(trainer.steps, total, len(self.names), self.quiet)) as progress:
             while trainer.steps < total:
                 self.metrics.add(trainer.update())
+                stop.received = pass_turn() or stop.received
                 if trainer.updates % (config.log_every or 1) == 0 or trainer.steps == total:
                     points = self.metrics.close_point()
                     now = time.perf_counter()

@@ -29,6 +29,10 @@ class Probe:
     compiled: bool
 
 
+def is_compiled(recipe: EnvRecipe) -> bool:
+    return not recipe.wraps and find_task(recipe) is not None
+
+
 def probe(recipe: EnvRecipe) -> Probe:
     with closing(make_env(recipe)) as env:
         encoder, decoder = ObservationEncoder(env.observation_space), ActionDecoder(env.action_space)
@@ -38,7 +42,7 @@ def probe(recipe: EnvRecipe) -> Probe:
             raise env_error(f"{recipe.name}, at its first reset", error) from None
     masked = "action_mask" in info and bool(decoder.choices)
     task = find_task(recipe)
-    compiled = task is not None and not recipe.wraps
+    compiled = is_compiled(recipe)
     layout = Layout(encoder.features, decoder.choices, decoder.continuous, encoder.images, masked)
     return Probe(
         layout=task.layout if task and compiled else layout,

@@ -1,5 +1,6 @@
 """Carrying out a study: plan what is new, skip what has finished, and train or submit the rest."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 from agent import folders
 from agent.config import Runtime
 from agent.progress import notify
-from agent.study import local, plan, slurm
+from agent.study import lanes, local, plan, slurm
 from agent.study.options import Spread
 from agent.study.parts import MANIFEST, Part, is_study, load_parts, save_parts
 from agent.study.plan import Arm
+from envs.batching import is_compiled
 from envs.errors import UsageError
 
 
@@ -25,7 +27,7 @@ class StudyResult:
 
 def conduct(folder: Path, arms: list[Arm] | None, runtime: Runtime, spread: Spread) -> StudyResult:
     """Train the arms, or with None all that the folder lists."""
-    began = time.monotonic()
+    deadline = math.inf if runtime.max_minutes is None else time.monotonic() + 60 * runtime.max_minutes
     if spread.slurm is not None:
         slurm.check(folder, runtime, spread)
     if not is_study(folder):
@@ -48,8 +50,10 @@ def conduct(folder: Path, arms: list[Arm] | None, runtime: Runtime, spread: Spre
             return StudyResult(
                 folder, parts, pending, slurm_job=slurm.submit(folder, pending, runtime, spread)
             )
-        slots = local.find_slots(runtime, spread.jobs, max(part.memory for part in pending))
-        ending = local.train_parts(folder, pending, runtime, slots.devices, began)
+        compiled = all(is_compiled(part.recipe) for part in pending)
+        slots = local.find_slots(runtime, spread.jobs, max(part.memory for part in pending), compiled)
+        way = lanes if slots.lanes and min(len(slots.devices), len(pending)) > 1 else local
+        ending = way.train_parts(folder, pending, runtime, slots.devices, deadline)
         return StudyResult(folder, parts, [part for part in pending if not part.is_finished(folder)], ending)
 
 
@@ -59,8 +63,10 @@ def _planned(existing: list[Part], arms: list[Arm], runtime: Runtime, spread: Sp
         return existing
     needs = {arm.name: plan.member_memory(arm) for arm in arms}
     if spread.slurm is None:
-        slots = local.find_slots(runtime, spread.jobs, max(needs.values()))
-        memory, jobs = slots.memory, len(slots.devices)
+        compiled = all(is_compiled(arm.recipe) for arm in arms)
+        slots = local.find_slots(runtime, spread.jobs, max(needs.values()), compiled)
+        # One population is faster than its pieces in lanes.
+        memory, jobs = slots.memory, 1 if slots.lanes else len(slots.devices)
         for name, need in needs.items():
             if need > memory / local.MARGIN:
                 raise UsageError(

@@ -24,6 +24,7 @@ from envs.errors import EnvError, RunError, UsageError
 
 PROCESS_BYTES = 800_000_000  # Python, torch and the kernels
 MARGIN = 0.8  # the share of free memory that is planned for: estimates are rough, and what is free changes
+LANES, MOST_LANES = 8, 24  # CUDA has 8 work queues unless told otherwise, and torch 32 streams
 _POLL_SECONDS = 0.2
 
 
@@ -31,6 +32,7 @@ _POLL_SECONDS = 0.2
 class Slots:
     devices: list[str]  # one for each part that may train at once
     memory: int  # bytes for each
+    lanes: bool = False  # whether they are streams of one GPU, and not processes
 
 
 @dataclass
@@ -39,12 +41,19 @@ class Ending:
     failed: list[str] = field(default_factory=list)
 
 
-def find_slots(runtime: Runtime, jobs: int | None, largest: int) -> Slots:
-    """One per GPU or core, or fewer if that many could not each hold `largest` bytes."""
+def find_slots(runtime: Runtime, jobs: int | None, largest: int, compiled: bool = False) -> Slots:
+    """One per GPU or core, or fewer if that many could not each hold `largest` bytes.
+
+    Compiled tasks leave the host little to do, so a lone GPU takes several of them as lanes.
+    """
     devices = [choose_device(runtime.device)]
     if devices[0].type == "cuda":
         if ":" not in runtime.device:
             devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+        if compiled and len(devices) == 1:
+            memory = int(MARGIN * available_memory(devices[0]))
+            lanes = min(jobs or LANES, MOST_LANES, memory // (2 * largest))  # graphs keep memory of their own
+            return Slots([str(devices[0])] * max(lanes, 1), memory, lanes=True)
         jobs = jobs or len(devices)
     jobs = jobs or torch.get_num_threads() // max(runtime.threads or 1, runtime.workers)
     free = min(map(available_memory, devices))
@@ -55,12 +64,13 @@ def find_slots(runtime: Runtime, jobs: int | None, largest: int) -> Slots:
     return Slots([str(devices[index % len(devices)]) for index in range(jobs)], memory)
 
 
-def train_parts(study: Path, parts: list[Part], runtime: Runtime, devices: list[str], began: float) -> Ending:
-    """Until all have ended, `max_minutes` have passed since `began`, or a signal comes.
+def train_parts(
+    study: Path, parts: list[Part], runtime: Runtime, devices: list[str], deadline: float
+) -> Ending:
+    """Until all have ended, the deadline has passed, or a signal comes.
 
     A part that fails does not stop the others.
     """
-    deadline = math.inf if runtime.max_minutes is None else began + 60 * runtime.max_minutes
     devices = devices[: len(parts)]
     if len(devices) > 1:
         return _side_by_side(study, parts, runtime, devices, deadline)
@@ -70,7 +80,7 @@ def train_parts(study: Path, parts: list[Part], runtime: Runtime, devices: list[
             break
         notify(f"part {index + 1} of {len(parts)}: {part.name}")
         try:
-            ending.signal = part.train(study, _until(deadline, runtime, devices[0])).signal
+            ending.signal = part.train(study, until(deadline, runtime, devices[0])).signal
         except (UsageError, EnvError, RunError) as error:
             notify(f"error: {error}")
             ending.failed.append(part.name)
@@ -79,7 +89,7 @@ def train_parts(study: Path, parts: list[Part], runtime: Runtime, devices: list[
     return ending
 
 
-def _until(deadline: float, runtime: Runtime, device: str) -> Runtime:
+def until(deadline: float, runtime: Runtime, device: str) -> Runtime:
     minutes = None if deadline == math.inf else max(deadline - time.monotonic(), 0) / 60
     return dataclasses.replace(runtime, device=device, max_minutes=minutes)
 
@@ -152,7 +162,7 @@ def _work(
     torch.set_num_threads(threads)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        part.train(study, _until(deadline, runtime, device))
+        part.train(study, until(deadline, runtime, device))
     except (UsageError, EnvError, RunError) as error:
         raise SystemExit(f"error: {error}") from None
 

@@ -7,7 +7,9 @@ from agent.fields import check_fields, setting
 
 @dataclass(frozen=True)
 class Spread:
-    jobs: int | None = setting(None, "parts that train at once", "one per GPU, or per core", low=1, high=4096)
+    jobs: int | None = setting(
+        None, "parts that train at once", "one per core or GPU; up to 8 on a lone GPU", low=1, high=4096
+    )
     part_size: int | None = setting(None, "the most members in one part", "what fits and spreads", low=1)
     slurm: tuple[str, ...] | None = field(
         default=None,

@@ -1,0 +1,45 @@
+"""Training parts side by side on one GPU, as threads of this process."""
+
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from agent.config import Runtime
+from agent.progress import notify, speaking_as
+from agent.signals import StopRequest
+from agent.study.local import Ending, until
+from agent.study.parts import Part
+from agent.turns import taking_turns
+from envs.errors import EnvError, RunError, UsageError
+
+
+def train_parts(
+    study: Path, parts: list[Part], runtime: Runtime, devices: list[str], deadline: float
+) -> Ending:
+    """As `local.train_parts`, with a thread for each of `devices`."""
+    waiting = deque(parts[len(devices) :])
+    failed: list[str] = []
+
+    def work(lane: int, part: Part) -> None:
+        with taking_turns(torch.device(devices[lane]), lane, stop):
+            while not stop.received:
+                with speaking_as(part.name):
+                    try:
+                        part.train(study, until(deadline, runtime, devices[lane]))
+                    except (UsageError, EnvError, RunError) as error:
+                        notify(f"error: {error}")
+                        failed.append(part.name)
+                if not waiting or time.monotonic() >= deadline:
+                    return
+                part = waiting.popleft()
+
+    threads = torch.get_num_threads()
+    with StopRequest() as stop, ThreadPoolExecutor(len(devices)) as pool:
+        lanes = [pool.submit(work, lane, part) for lane, part in enumerate(parts[: len(devices)])]
+    torch.set_num_threads(threads)  # each run puts back what it found, but they end in any order
+    for lane in lanes:
+        lane.result()
+    return Ending(stop.received, failed)
