@@ -18,7 +18,6 @@ from agent.config import EvaluationOptions
 from agent.study import curves, local
 from agent.study.groups import Groups, checkpoints_in
 from agent.study.parts import load_parts
-from benchmarks import paper
 from tests import support
 from tests.agent.study.support import call, slow_flags, wait_for
 from tests.support import ROOT, SMALL_FLAGS, newest
@@ -194,31 +193,3 @@ def test_a_mistake_is_refused_before_any_work(arguments, cause, sweep, tmp_path,
 def test_a_newer_or_damaged_list_of_parts_is_refused(old, new, cause, sweep, tmp_path, capsys):
     (tmp_path / "study.json").write_text((sweep / "study.json").read_text().replace(old, new))
     assert call(evaluate, tmp_path) == 2 and cause in capsys.readouterr().err
-
-
-def test_a_table_of_the_paper_reports_what_has_really_run(tmp_path):
-    flags = [
-        "rocksample_11_11",
-        "--seeds",
-        1,
-        "--total-steps",
-        1024,
-        "--runs",
-        tmp_path,
-        "--results",
-        tmp_path,
-    ]
-    assert call(paper, *flags, "--max-minutes", 0, "--device", "cpu", "--jobs", 1) == 0
-    result = json.loads((tmp_path / "paper_rocksample_11_11_1024.json").read_text())
-    assert not result["finished"] and [row["steps"] for row in result["rows"].values()] == [512, 0, 0]
-    logged = support.curves(tmp_path / "rocksample_11_11_1024/ld,seeds=0/seed=0")["episode/return"]
-    assert result["rows"]["ld"]["returns"] == pytest.approx([logged[-1][1]], rel=1e-4)
-
-
-def test_seeds_that_leave_the_plateau_are_counted():
-    measured = {"ld": [10, 10.2, 24], "rnn": [10, 10, 10]}
-    rows = paper.summarize(
-        paper.TABLES["controls"], {name: {"steps": 9, "returns": each} for name, each in measured.items()}
-    )
-    assert [row["left_plateau"] for row in rows.values()] == [1, 0]
-    assert rows["rnn"]["ld_against_it"]["difference"] == pytest.approx(14.2 / 3)

@@ -1,0 +1,45 @@
+"""The default agent against `rnn`, on seeds that no tuning has seen.
+
+python -m benchmarks.defaults TABLE... [--files FOLDER]
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from agent.cli.common import short_errors
+from benchmarks import tables
+from benchmarks.learning import CASES, FIRST_SEED
+from benchmarks.memory_table import PUBLISHED
+from benchmarks.tables import Row
+
+
+def _pair(env: str, seeds: int = 10, suffix: str = "", **settings: Any) -> list[Row]:
+    common = {"env": env, "seed": FIRST_SEED, "seeds": seeds, **settings}
+    ld = Row(f"ld{suffix}", common)
+    return [ld, Row(f"rnn{suffix}", common | {"agent": "rnn"}, against=ld.label)]
+
+
+def tables_for(files: Path) -> dict[str, list[Row]]:
+    small = ["tmaze_10", *(str(files / f"{problem.file}.POMDP") for problem in PUBLISHED.values())]
+    popgym = [CASES[name] for name in ("position_only", "repeat_first", "repeat_previous")]
+    return {
+        "rocksample": [
+            *_pair("rocksample_11_11", 30),
+            *_pair("rocksample_11_11", 30, "_1M", total_steps=1_000_000),
+        ],
+        "small": [row for env in small for row in _pair(env)],
+        "popgym": [row for case in popgym for row in _pair(case.env, total_steps=case.steps)],
+    }
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = tables.parser_for(__doc__, tables_for(Path()))
+    parser.add_argument("--files", type=Path, default=Path(), help="holds the paper's seven .POMDP files")
+    flags = vars(parser.parse(argv))
+    tables.run("defaults", tables_for(flags["files"]), flags)
+
+
+if __name__ == "__main__":
+    with short_errors():
+        main()

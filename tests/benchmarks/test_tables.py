@@ -1,0 +1,45 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from benchmarks import paper, tables, tuning
+from tests import support
+from tests.agent.study.support import call
+
+
+def test_a_table_of_the_paper_reports_what_has_really_run(tmp_path):
+    flags = ["--seeds", 1, "--total-steps", 1024, "--runs", tmp_path, "--results", tmp_path]
+    assert call(paper, "rocksample_11_11", *flags, "--max-minutes", 0, "--device", "cpu", "--jobs", 1) == 0
+    rows = list(json.loads((tmp_path / "paper_rocksample_11_11_1024.json").read_text())["rows"].values())
+    assert [(row["steps"], row["budget"]) for row in rows] == [(512, 1024), (0, 1024), (0, 1024)]
+    logged = support.curves(tmp_path / "paper_1024/rocksample_11_11/ld,seeds=0/seed=0")["episode/return"]
+    assert rows[0]["returns"] == pytest.approx([logged[-1][1]], rel=1e-4)
+
+
+def test_a_stretch_with_no_episode_takes_the_nearest_points():
+    curve = np.array([[10, 20, 25, 70], [1, 2, 6, 9]])
+    assert tables.stretches(curve, 100, 4) == [3, 4.5, 9, 9]
+
+
+def test_seeds_that_leave_the_plateau_are_counted():
+    returns = {"ld": [10, 10.2, 24], "rnn": [10, 10, 10]}
+    measured = {
+        f"rocksample_11_11/{agent}": {"steps": 9, "returns": each, "curves": [[score] for score in each]}
+        for agent, each in returns.items()
+    }
+    ld, rnn = tables.summarize(paper.TABLES["controls"], measured).values()
+    assert (ld["left_plateau"], rnn["left_plateau"]) == (1, 0)
+    assert rnn["ld_against_it"]["difference"] == pytest.approx(14.2 / 3)
+
+
+@pytest.mark.parametrize("name", tuning.TABLES)
+def test_both_agents_get_the_same_tuning_budget(name):
+    runs, steps = Counter(), Counter()
+    for row in tuning.TABLES[name]:
+        config = tables.arm_of(row, {}).config
+        runs[config.agent] += config.population
+        steps[config.agent] += config.population * config.total_steps
+        assert config.seed + config.seeds <= 100  # the seeds from there on are for reporting
+    assert runs["ld"] == runs["rnn"] and steps["ld"] == steps["rnn"]
