@@ -9,6 +9,7 @@ import scipy  # its `stats` takes a second to load, and a single setting needs n
 FEWEST_SEEDS = 5
 ALPHA = 0.05
 RESAMPLES = 10_000
+_MOST_EXACT = 100  # seeds of both samples together
 
 
 def mean(scores: np.ndarray, axis: int = -1) -> Any:
@@ -85,6 +86,24 @@ def judge(first: np.ndarray, second: np.ndarray, pairs: int = 1) -> dict[str, An
 
 def _p_value(first: np.ndarray, second: np.ndarray, pairs: int) -> float:
     """Mann and Whitney's, two-sided, with Bonferroni's correction."""
-    if np.ptp(np.concatenate([first, second])) == 0:
+    pooled = np.concatenate([first, second])
+    distinct = len(np.unique(pooled))
+    if distinct == 1:
         return 1.0
+    if distinct < len(pooled) <= _MOST_EXACT:
+        return min(1.0, pairs * _exact_with_ties(pooled, len(first)))
     return min(1.0, pairs * float(scipy.stats.mannwhitneyu(first, second).pvalue))
+
+
+def _exact_with_ties(pooled: np.ndarray, count: int) -> float:
+    """The share of all choices of `count` scores whose rank sum is as far off centre as the first's.
+
+    Seeds that solve a task tie, and there SciPy's normal approximation errs either way.
+    """
+    ranks = (2 * scipy.stats.rankdata(pooled)).astype(int)  # doubled, as tied ranks may end in a half
+    ways = np.zeros((count + 1, ranks.sum() + 1))  # by how many are chosen, and by their sum
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank].copy()
+    off_centre = abs(np.arange(ways.shape[1]) - count * (len(pooled) + 1))
+    return float(ways[count, off_centre >= off_centre[ranks[:count].sum()]].sum() / ways[count].sum())

@@ -37,6 +37,20 @@ def test_verdicts(seeds, shift, pairs, verdict):
     assert result["difference_interval"][0] < shift < result["difference_interval"][1]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "pairs", "p_value", "verdict"),
+    [
+        ([4, 4, 4, 4, 3], [-2, -1, 0, 1, 2], 6, 6 * 2 / 252, "better"),  # a clean win, of C(10, 5) orders
+        # With two values this is Fisher's exact test: 2 × C(10, 4) / C(20, 4).
+        ([4] * 10, [4] * 6 + [2] * 4, 1, 2 * 210 / 4845, "no_clear_difference"),
+        ([4] * 5, [4] + [2] * 6, 1, 6 / 792 * 2, "better"),  # all five from the six 4s, or the six 2s
+    ],
+)
+def test_tied_scores_get_the_exact_p_value(first, second, pairs, p_value, verdict):
+    result = statistics.judge(np.array(first), np.array(second), pairs)
+    assert result == {"p_value": pytest.approx(p_value), "verdict": verdict}
+
+
 def test_equal_scores_are_no_difference():
     result = statistics.contrast(np.ones(6), np.ones(6))
     assert (result["probability_of_improvement"], result["p_value"]) == (0.5, 1)
