@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +55,13 @@ def unique(name: str, taken: Collection[str]) -> str:
 
 def default_folder(arms: list[Arm]) -> Path:
     """The same for the same command, with any seeds and grid, so that a rerun finds what has finished."""
-    fixed = sorted(repr((arm.name, arm.recipe, _fixed(arm.config))) for arm in arms)
+    fixed = []
+    for arm in arms:
+        # Only what differs from the defaults, so that a release with a new setting finds the same folder.
+        usual = dataclasses.asdict(Config(env=arm.config.env))
+        chosen = {name: value for name, value in _fixed(arm.config).items() if value != usual[name]}
+        fixed.append(json.dumps([arm.name, _identity(arm.recipe), chosen], sort_keys=True))
+    fixed.sort()
     digest = hashlib.sha256("".join(fixed).encode(errors="replace")).hexdigest()[:8]
     return Path("runs", f"{min(arm.name for arm in arms).partition('/')[0]}_study_{digest}")
 
@@ -126,11 +133,16 @@ def _fixed(config: Config) -> dict[str, Any]:
     return {name: value for name, value in settings_of(config).items() if name not in _MAY_GROW}
 
 
+def _identity(recipe: EnvRecipe) -> list[Any]:
+    """A .POMDP file is its text, wherever it lies and however its path is spelt."""
+    return [recipe.model or recipe.name, recipe.kwargs, recipe.wraps, recipe.folder]
+
+
 def _require_same(arm: Arm, part: Part) -> None:
     cure = "Choose another --run-dir; a study can only gain seeds, grid values, agents and environments."
     stored = _fixed(part.config)
     for name, value in _fixed(arm.config).items():
         if value != stored.get(name):
             raise UsageError(f"{flag(name)} {value} contradicts {stored.get(name)} in {part.name}. {cure}")
-    if arm.recipe != part.recipe:
+    if _identity(arm.recipe) != _identity(part.recipe):
         raise UsageError(f"{arm.config.env} is not the environment that {part.name} was given. {cure}")

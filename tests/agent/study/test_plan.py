@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 
 from agent.config import Config, Runtime
 from agent.study import local, plan
+from envs.errors import UsageError
 from envs.registry import EnvRecipe
 
 
@@ -70,3 +72,23 @@ def test_slots_on_a_machine_with_8_cores_and_20_gigabytes(
     slots = local.find_slots(Runtime(**runtime), jobs, gigabytes * 10**9)
     assert slots.devices == devices
     assert slots.memory * devices.count(devices[0]) <= 20 * 10**9
+
+
+def test_a_model_file_is_known_by_its_text_and_not_by_its_path():
+    def named(path, text):
+        return plan.Arm("maze/ld", Config(env=path), EnvRecipe(path, model=text))
+
+    first, moved, edited = named("a.POMDP", "x"), named("./b/a.POMDP", "x"), named("a.POMDP", "y")
+    assert plan.default_folder([first]) == plan.default_folder([moved]) != plan.default_folder([edited])
+    assert plan.missing([moved], grow([], first, 1)) == []
+    with pytest.raises(UsageError, match="not the environment"):
+        plan.missing([edited], grow([], first, 1))
+
+
+def test_the_default_folder_outlasts_a_new_setting_and_the_order_of_keys(monkeypatch):
+    before = plan.default_folder([arm(env_kwargs={"a": 1, "b": 2})])
+    assert before != plan.default_folder([arm(env_kwargs={"a": 1, "b": 2}, clip=0.1)])
+    later = make_dataclass("Later", [("novel", bool, False)], bases=(Config,), frozen=True)
+    monkeypatch.setattr(plan, "Config", later)
+    config = later(env="tmaze_2", env_kwargs={"b": 2, "a": 1})
+    assert plan.default_folder([plan.Arm("maze/ld", config, EnvRecipe("tmaze_2"))]) == before
