@@ -99,6 +99,9 @@ def _check_files(files: dict[str, Path], several: bool) -> None:
             raise UsageError("with several checkpoints, give --video and --trace no file name.")
         if (suffixes := _FILES[name][2]) and file.suffix.lower() not in suffixes:
             raise UsageError(f"--{name} writes a {' or '.join(suffixes)} file, not {file}.")
+        # As in `--csv a/best.pt b/best.pt`, where the flag takes the first path for its own.
+        if file.is_dir() or (file.is_file() and file.suffix.lower() in (".pt", ".json")):
+            raise UsageError(f"--{name} would write over {file}. Put the runs before the flags.")
         if not file.parent.is_dir():
             raise UsageError(
                 f"cannot write {file}: there is no such folder. Name another file after --{name}."

@@ -37,6 +37,8 @@ def rerun_best(
     given, how = split_settings(settings)
     for name in given.keys() - {"seed", "seeds"}:
         raise UsageError(f"--rerun-best takes its settings from the sweep, so drop {flag(name)}.")
+    if folder and folder.resolve() == sweep.resolve():
+        raise UsageError("the fresh seeds must stay apart from the sweep's. Drop --run-dir, or name another.")
     runtime = Runtime(**how)
     options = EvaluationOptions(device=runtime.device if spread.slurm is None else "cpu", trust_env=trust)
     with stdout_to_stderr():

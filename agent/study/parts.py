@@ -83,7 +83,10 @@ def load_parts(study: Path) -> list[Part]:
         content = json.loads(path.read_bytes())
         ours, version = content["format"] == FORMAT, int(content["version"])
         if ours and version <= VERSION:
-            return [_part(record, content["recipes"]) for record in content["parts"]]
+            parts = [_part(record, content["recipes"]) for record in content["parts"]]
+            if not parts or len({part.name for part in parts}) < len(parts):
+                raise ValueError("a study has parts, each in a folder of its own")
+            return parts
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
@@ -97,6 +100,11 @@ def _part(record: dict[str, Any], recipes: list[dict[str, Any]]) -> Part:
     name = PurePosixPath(record["name"])
     if name.is_absolute() or ".." in name.parts or not name.parts:
         raise ValueError("a part lies within its study")
+    if "\0" in str(name) or max(map(len, name.parts)) > 255 or record["memory"] < 0:
+        raise ValueError("no part has such a name or size")
     recipe = EnvRecipe(**recipes[record["recipe"]])
     recipe = dataclasses.replace(recipe, wraps=tuple(recipe.wraps))
+    texts = (recipe.name, *recipe.wraps, recipe.model or "", recipe.folder or "")
+    if not isinstance(recipe.kwargs, dict) or not all(isinstance(text, str) for text in texts):
+        raise TypeError("not a recipe")
     return Part(str(name), str(record["arm"]), Config(**record["config"]), recipe, int(record["memory"]))

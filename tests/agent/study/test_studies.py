@@ -141,6 +141,13 @@ def test_curves_are_the_means_of_the_logs(sweep):
         np.testing.assert_allclose(line.get_xydata(), np.mean([log[tag] for log in logs], 0))
 
 
+def test_csv_before_the_paths_does_not_write_over_a_checkpoint(sweep, tmp_path, capsys):
+    original = sweep / load_parts(sweep)[0].name / "best.pt"
+    copy = shutil.copy(original, tmp_path / "best.pt")
+    assert call(evaluate, "--csv", copy, original) == 2 and "before the flags" in capsys.readouterr().err
+    assert copy.read_bytes() == original.read_bytes()
+
+
 def test_a_name_stays_text_in_the_table_the_csv_and_the_picture(tmp_path, capsys):
     name, study = r"=1+$\λ{$,x.POMDP", tmp_path / "study"
     shutil.copy(ROOT / "envs/pomdp/examples/signpost.POMDP", tmp_path / name)
@@ -171,6 +178,7 @@ def test_a_name_stays_text_in_the_table_the_csv_and_the_picture(tmp_path, capsys
         ("--env parity_check --hidden-size 9 --run-dir SWEEP", "contradicts"),
         ("--resume SWEEP --seeds 9", "repeat its first command"),
         ("--rerun-best SWEEP --lr 1", "drop --lr"),
+        ("--rerun-best SWEEP --run-dir SWEEP", "stay apart"),
         ("--rerun-best SWEEP --seed 2", "3 or above"),
     ],
 )
@@ -188,6 +196,10 @@ def test_a_mistake_is_refused_before_any_work(arguments, cause, sweep, tmp_path,
         ('"name": "parity_check/', '"name": "../', "damaged"),
         ('"seeds": 2', '"seeds": "two"', "damaged"),
         ("}", "", "damaged"),
+        ('"name": "parity_check"', '"name": 3', "damaged"),
+        ('"kwargs": {}', '"kwargs": [1]', "damaged"),
+        ('"memory": ', '"memory": -', "damaged"),
+        ("lr=0.1,", "lr=0.0,", "damaged"),
     ],
 )
 def test_a_newer_or_damaged_list_of_parts_is_refused(old, new, cause, sweep, tmp_path, capsys):
