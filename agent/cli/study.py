@@ -12,6 +12,7 @@ from agent.study import plan, slurm
 from agent.study.best import best_arms
 from agent.study.conduct import StudyResult, conduct
 from agent.study.options import Spread
+from agent.study.parts import relocate
 from envs.errors import UsageError
 
 
@@ -23,11 +24,14 @@ def start(settings: dict[str, Any], folder: Path | None, spread: Spread) -> None
 
 def resume(folder: Path, settings: dict[str, Any], spread: Spread) -> None:
     given, how = split_settings(settings)
+    moved = given.pop("env", None)
     for name in given:
         raise UsageError(
             f"--resume continues a study as it is, so drop {flag(name)}. To add seeds, grid values, agents "
             "or environments, repeat its first command with them and the same --run-dir."
         )
+    if moved:
+        relocate(folder, moved)
     finish(conduct(folder, None, Runtime(**how), spread), spread)
 
 

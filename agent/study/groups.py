@@ -54,18 +54,20 @@ class Group:
 def checkpoints_in(paths: Sequence[Path]) -> Iterator[tuple[Path, Checkpoint]]:
     """Each file, each run's newest, and the newest of each part of a study."""
     for path in paths:
-        runs = [path]
-        if is_study(path):
-            parts = load_parts(path)
-            runs = [path / part.name for part in parts if part.steps(path)]
-            if not runs:
-                raise UsageError(f"no part of {path} has trained yet. Continue it with train.py --resume.")
-            if len(runs) < len(parts):
-                notify(
-                    f"note: {len(parts) - len(runs)} of {len(parts)} parts of {path} have not trained yet."
-                )
-        for run in runs:
-            yield folders.load_newest(run, notify)
+        if not is_study(path):
+            yield folders.load_newest(path, notify)
+            continue
+        parts = load_parts(path)
+        trained = [part for part in parts if part.steps(path)]
+        if not trained:
+            raise UsageError(f"no part of {path} has trained yet. Continue it with train.py --resume.")
+        if len(trained) < len(parts):
+            notify(f"note: {len(parts) - len(trained)} of {len(parts)} parts of {path} have not trained yet.")
+        for part in trained:
+            file, checkpoint = folders.load_newest(path / part.name, notify)
+            if part.in_file:  # which may have moved since the part finished
+                checkpoint = replace(checkpoint, recipe=part.recipe)
+            yield file, checkpoint
 
 
 class Groups:

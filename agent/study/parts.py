@@ -12,7 +12,7 @@ from agent.config import Config, Runtime
 from agent.run import Outcome
 from agent.storage import FORMAT, DamagedError, write_atomically
 from envs.errors import UsageError
-from envs.registry import EnvRecipe
+from envs.registry import EnvRecipe, recipe_for
 
 MANIFEST = "study.json"
 VERSION = 1
@@ -27,6 +27,11 @@ class Part:
     config: Config
     recipe: EnvRecipe
     memory: int  # bytes
+
+    @property
+    def in_file(self) -> bool:
+        """Whether its environment is in a Python file, whose present place the study knows."""
+        return (self.recipe.imports or "").endswith(".py")
 
     def steps(self, study: Path) -> int:
         """How far its newest checkpoint has come."""
@@ -45,7 +50,8 @@ class Part:
     def train(self, study: Path, runtime: Runtime) -> Outcome:
         folder = study / self.name
         if folder.is_dir() and folders.checkpoints(folder):
-            return launch.resume(folder, asdict(runtime))
+            place = {"env": self.recipe.name} if self.in_file else {}  # it may have moved
+            return launch.resume(folder, asdict(runtime) | place)
         return launch.start(settings_of(self.config) | asdict(runtime), folder, recipe=self.recipe)
 
 
@@ -75,6 +81,28 @@ def save_parts(study: Path, parts: list[Part]) -> None:
         "recipes": [asdict(recipe) for recipe in recipes],
     }
     write_atomically(study / MANIFEST, json.dumps(content, indent=1).encode())
+
+
+def relocate(study: Path, envs: list[str]) -> None:
+    """Record the new places of environments' Python files."""
+    with folders.locked(study):
+        parts = load_parts(study)
+        for env in envs:
+            new = recipe_for(env).name
+            if not Path(new.rpartition(":")[0]).is_file():
+                raise UsageError(f"with --resume, --env takes a moved file.py:Name, and {env} is none.")
+            old = {part.recipe.name for part in parts if part.in_file and part.recipe.same_but_moved(new)}
+            if len(old) > 1:
+                old = {name for name in old if Path(name).name == Path(new).name}
+            if len(old) != 1:
+                raise UsageError(f"{env} must match just one environment of {study}, by file and class name.")
+            parts = [
+                dataclasses.replace(part, recipe=dataclasses.replace(part.recipe, name=new))
+                if part.recipe.name in old
+                else part
+                for part in parts
+            ]
+        save_parts(study, parts)
 
 
 def load_parts(study: Path) -> list[Part]:

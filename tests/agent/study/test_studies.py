@@ -64,6 +64,20 @@ def test_a_rerun_resumes_skips_and_grows(tmp_path, monkeypatch):
     ]
 
 
+def test_a_study_goes_on_after_its_environments_file_has_moved(tmp_path, capsys):
+    old, new, study = tmp_path / "old.py", tmp_path / "new.py", tmp_path / "study"
+    old.write_text("import gymnasium\ndef make(): return gymnasium.make('CartPole-v1')")
+    flags = ["--env", f"{old}:make", *FLAGS, "--part-size", 1, "--run-dir", study]
+    assert call(train, *flags) == call(train, *flags, "--seeds", 3, "--max-minutes", 0) == 0
+    assert [part.steps(study) for part in load_parts(study)] == [64, 32, 0]
+    old.rename(new)
+    for env, status in ((f"{old}:make", 2), (f"{new}:other", 2), ("tmaze_2", 2), (f"{new}:make", 0)):
+        assert call(train, "--resume", study, "--env", env) == status
+    assert call(evaluate, study) == 2  # it still asks for trust
+    (setting,) = scored(capsys, study, "--trust-env")["settings"]
+    assert (setting["seeds"], setting["steps"]) == ([0, 1, 2], 64)
+
+
 def test_a_run_that_does_not_fit_is_split(tmp_path, monkeypatch, capsys):
     for module in (resources, local):
         monkeypatch.setattr(module, "available_memory", lambda device: 260_000)  # two members' worth
