@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 import re
 import shutil
 
@@ -12,6 +13,7 @@ import pytest
 import agent
 from agent import storage
 from agent.cli import analyze, evaluate, train
+from agent.study import parts
 from tests.support import ROOT, curves
 
 FLAGS = {
@@ -89,6 +91,28 @@ def test_a_run_of_each_format_evaluates_acts_and_resumes(version, tmp_path):
     assert policy.values() == pytest.approx((3.8081, 3.8021), abs=1e-3)  # as when it was stored
     assert min(agent.resume(run, quiet=True, total_steps=6528).returns.values()) > 3.5
     assert [step for step, _ in curves(run / "seed=0")["episode/return"]][-2:] == [6400, 6528]
+
+
+@pytest.mark.parametrize("version", range(1, parts.VERSION + 1))
+def test_a_study_of_each_format_compares_continues_and_grows(version, tmp_path, capsys):
+    """Each fixture has a part that has finished, one that stopped halfway and one that has not begun."""
+    study = str(shutil.copytree(ROOT / f"tests/fixtures/study_{version}", tmp_path / "study"))
+
+    def compared():
+        capsys.readouterr()
+        evaluate.main([study, "--episodes", "5", "--json"])
+        settings = json.loads(capsys.readouterr().out)["settings"]
+        return {each["label"]: (each["steps"], each["seeds"]) for each in settings}
+
+    assert compared() == {"ld": (16, [0]), "rnn (at step 8)": (8, [0])}
+    train.main(["--resume", study, "--device", "cpu"])
+    assert compared() == dict.fromkeys(("ld", "rnn", "memoryless"), (16, [0]))
+    first_command = """--env parity_check --total-steps 16 --hidden-size 2 --num-envs 1 --rollout-steps 8
+        --epochs 1 --minibatches 1 --device cpu"""
+    train.main([*first_command.split(), "--seeds", "2", "--run-dir", study])
+    assert compared()["ld"] == (16, [0, 1])
+    logged = curves(tmp_path / "study/parity_check/rnn,seeds=0/seed=0")["episode/return"]
+    assert [step for step, _ in logged] == [8, 16]
 
 
 def test_the_python_example_in_the_docs_runs(tmp_path, monkeypatch):
