@@ -66,8 +66,13 @@ def _clear(entries: Any, start: int) -> None:
 
 @rule
 def _copy(source: Observation, target: Observation) -> None:
-    for entry in range(len(source)):
-        target[entry] = source[entry]
+    # Four reads at a time: the arrays might overlap, so a GPU would wait for each read before the next.
+    whole = len(source) // 4 * 4
+    for at in range(0, whole, 4):
+        four = source[at], source[at + 1], source[at + 2], source[at + 3]
+        target[at], target[at + 1], target[at + 2], target[at + 3] = four
+    for at in range(whole, len(source)):
+        target[at] = source[at]
 
 
 def build_kernel(rules: Rules, share: Callable[[], tuple[int, int]]) -> Kernel:

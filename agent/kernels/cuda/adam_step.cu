@@ -34,11 +34,24 @@ __global__ void piece_adam(
         if (!isfinite(norm)) frozen[member] = 1;  // which no thread reads in that case
     }
     const float scale = fminf(float(max_norm) / (norm + 1e-6f), 1.0f);
-    for (Index cell = member * size + run * size / runs + threadIdx.x; cell < end; cell += BLOCK) {
-        const float gradient = stopped ? 0.0f : scale * gradients[cell];
-        const float first = first_moment[cell] += float(1.0 - first_beta) * (gradient - first_moment[cell]);
-        const float second = second_moment[cell] +=
-            float(1.0 - second_beta) * (gradient * gradient - second_moment[cell]);
-        if (!stopped) weights[cell] -= rate * (first / (sqrtf(correction * second) + float(epsilon)));
+    // A thread reads AHEAD cells before it writes any, so that it waits for memory once for all of them.
+    constexpr int AHEAD = 4;
+    for (Index top = member * size + run * size / runs + threadIdx.x; top < end; top += AHEAD * BLOCK) {
+        struct { float gradient, first, second, weight; } cells[AHEAD];
+#pragma unroll
+        for (int index = 0; index < AHEAD; ++index) {
+            const Index cell = top + index * BLOCK < end ? top + index * BLOCK : top;
+            cells[index] = {gradients[cell], first_moment[cell], second_moment[cell], weights[cell]};
+        }
+#pragma unroll
+        for (int index = 0; index < AHEAD; ++index) {
+            const Index cell = top + index * BLOCK;
+            if (cell >= end) break;
+            auto [gradient, first, second, weight] = cells[index];
+            gradient = stopped ? 0.0f : scale * gradient;
+            first_moment[cell] = first += float(1.0 - first_beta) * (gradient - first);
+            second_moment[cell] = second += float(1.0 - second_beta) * (gradient * gradient - second);
+            if (!stopped) weights[cell] = weight - rate * (first / (sqrtf(correction * second) + float(epsilon)));
+        }
     }
 }
