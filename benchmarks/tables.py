@@ -95,11 +95,11 @@ def summarize(rows: list[Row], measured: dict[str, dict[str, Any]]) -> dict[str,
             continue
         if name.startswith("rocksample"):
             cells["left_plateau"] = int((scores > ABOVE_PLATEAU).sum())
+        cells["curve"] = curves.mean(0).tolist()
         if name != row.name():  # one setting of a search, with too few seeds for more
             cells["mean"] = float(scores.mean())
             continue
         cells |= statistics.describe(scores)
-        cells["curve"] = curves.mean(0).tolist()
         cells["curve_interval"] = statistics.interval(statistics.mean, curves.T)
         other = measured[row.name(row.against)]
         if row.against and other["returns"] and other["steps"] == own["steps"]:

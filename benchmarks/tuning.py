@@ -14,11 +14,11 @@ from benchmarks.tables import Row
 BASE = {
     "env": "rocksample_11_11",
     "hidden_size": 64,
-    "num_envs": 16,
-    "rollout_steps": 64,
+    "num_envs": 64,
+    "rollout_steps": 32,
     "epochs": 4,
     "minibatches": 4,
-    "anneal_entropy": True,
+    "anneal_entropy": False,
     "clip_value": False,
     "normalize_observations": True,
     "scale_rewards": True,
@@ -40,19 +40,32 @@ def _round(number: int, common: dict[str, Any], variants: dict[str, Any], **grid
 TABLES = {
     "1": _round(
         1,
-        {"total_steps": 1_000_000, "seeds": 2, "lr": (1e-3, 3e-3), "entropy_coef": (0.25, 0.5)},
+        {"total_steps": 1_000_000, "seeds": 2, "lr": (2e-3, 4e-3), "entropy_coef": (0.2, 0.4)},
         {
             "base": {},
-            "fixed_entropy": {"anneal_entropy": False, "entropy_coef": (0.15, 0.3)},
-            "hidden_128": {"hidden_size": 128},
-            "envs_64": {"num_envs": 64, "rollout_steps": 32},
+            "annealed_entropy": {"anneal_entropy": True, "entropy_coef": (0.3, 0.6)},
+            "hidden_128": {"hidden_size": 128, "lr": (1e-3, 2e-3)},
+            "envs_128": {"num_envs": 128},
+            "envs_128_steps_16": {"num_envs": 128, "rollout_steps": 16},
             "clip_value": {"clip_value": True},
             "raw_observations": {"normalize_observations": False},
             "raw_rewards": {"scale_rewards": False},
-            "no_previous_action": {"previous_action": False},
         },
         ld={"gae_lambda": (0.3, 0.7), "ld_weight": (0.125, 0.5)},
         rnn={"gae_lambda": (0.1, 0.4, 0.7, 0.9)},
+    ),
+    "2": _round(
+        2,
+        {"total_steps": 3_000_000, "seed": 2, "seeds": 2, "hidden_size": 128}
+        | {"lr": (2e-3, 4e-3), "entropy_coef": (0.25, 0.5)},
+        {
+            "envs_128": {"num_envs": 128},
+            "envs_256": {"num_envs": 256},
+            "envs_128_steps_64": {"num_envs": 128, "rollout_steps": 64},
+            "envs_256_hidden_64": {"num_envs": 256, "hidden_size": 64, "lr": (4e-3, 8e-3)},
+        },
+        ld={"gae_lambda": (0.3, 0.6), "ld_weight": 0.25},
+        rnn={"gae_lambda": (0.55, 0.8)},
     ),
 }
 
