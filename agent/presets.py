@@ -4,10 +4,14 @@ import dataclasses
 from typing import Any
 
 from agent.config import Config
+from envs.pomdp import is_pomdp_path
 
+_SMALL = {"total_steps": 300_000, "hidden_size": 32, "entropy_coef": 0.05, "lr": 2e-3}
+# With the general entropy bonus, most seeds settle for doing nothing on some models.
+_FILE_DEFAULTS = {**_SMALL, "anneal_entropy": True}
 # Keyed by the start of a built-in task's name, or by a whole id of ours.
 _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
-    "tmaze_": {"total_steps": 300_000, "hidden_size": 32, "entropy_coef": 0.05, "lr": 2e-3},
+    "tmaze_": _SMALL,
     "parity_check": {"total_steps": 100_000, "hidden_size": 32},
     "rocksample_": {"total_steps": 3_000_000, "entropy_coef": 0.35, "gae_lambda": 0.7, "ld_weight": 0.5},
     "battleship_": {"total_steps": 10_000_000, "hidden_size": 256, "entropy_coef": 0.05, "encoder": "skip"},
@@ -15,6 +19,8 @@ _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     # The cart takes hundreds of steps to drift off the track, which short rollouts are slow to correct.
     "CartPoleNoVel-v1": {"rollout_steps": 256},
 }
+# Where `rnn` was tuned on its own, so that a comparison at the defaults is fair to it.
+_RNN_DEFAULTS: dict[str, dict[str, Any]] = {"rocksample_": {}}
 
 _PAPER = {
     "num_envs": 4,
@@ -81,7 +87,9 @@ def _paper(config: Config, given: dict[str, Any]) -> dict[str, Any]:
 def make_config(given: dict[str, Any]) -> Config:
     config = Config(**given)
     preset = _paper(config, given) if config.preset else {}
-    return Config(**{**_lookup(_TASK_DEFAULTS, config.env), **preset, **given})
+    task = _FILE_DEFAULTS if is_pomdp_path(config.env) else _lookup(_TASK_DEFAULTS, config.env)
+    own = _lookup(_RNN_DEFAULTS, config.env) if config.agent == "rnn" else {}
+    return Config(**{**task, **own, **preset, **given})
 
 
 def contradictions(stored: Config, given: dict[str, Any]) -> list[str]:

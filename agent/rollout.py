@@ -114,10 +114,9 @@ class Collector(nn.Module):
         self.starts.fill_(True)
 
     @torch.no_grad()
-    def collect(self, network: Network, batch: Batch, noise: Tensor) -> Rollout:
+    def collect(self, batch: Batch, noise: Tensor) -> Rollout:
         """Take one step for each slice of `noise [M, T, N, size]`."""
         stepper = self.stepper
-        assert network is stepper.network
         self.noise.copy_(noise)
         self.rollout.first.copy_(self.memory)
         for time in range(noise.shape[1]):

@@ -1,5 +1,6 @@
 """The algorithm: rollout, λ-returns, loss, optimiser. Files, logs and signals are `agent.run`'s business."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -67,7 +68,9 @@ class Trainer:
         cuda, tape = captures(config, batch.layout, device) if kernels.graphs else (None, None)
         network, collector, stepper = self.network, self.collector, self.collector.stepper
         whole = cuda if getattr(batch, "capturable", False) else None
-        self.collect = Graphed("rollout", self._collect, whole, [network, collector, batch])
+        self.collect = Graphed(
+            "rollout", partial(collector.collect, batch), whole, [network, collector, batch]
+        )
         if cuda and not whole:
             stepper.decide = Graphed("policy step", stepper.decide, cuda, [network, collector])
         self.assess = Graphed("λ-returns", self._assess, cuda, [network, self.episodes])
@@ -97,9 +100,6 @@ class Trainer:
         noise = self.network.distribution.noise(shape, self.streams, self.device)
         keys = draw(Tensor.uniform_, (config.epochs, config.num_envs), self.streams, self.device)
         return noise, keys.argsort(stable=True)
-
-    def _collect(self, noise: Tensor) -> Rollout:
-        return self.collector.collect(self.network, self.batch, noise)
 
     def learn(self, rollout: Rollout, orders: Tensor, rates: Tensor) -> Report:
         episodes, samples, summary = self.assess(rollout)

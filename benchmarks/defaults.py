@@ -21,14 +21,18 @@ def _pair(env: str, seeds: int = 10, suffix: str = "", **settings: Any) -> list[
 
 
 def tables_for(files: Path) -> dict[str, list[Row]]:
-    small = ["tmaze_10", *(str(files / f"{problem.file}.POMDP") for problem in PUBLISHED.values())]
+    small = _pair("tmaze_10")
+    for title, problem in PUBLISHED.items():
+        # Tiger's last state goes on charging for listening, so only the time limit ends an episode.
+        limit = {"max_steps": 20} if title == "Tiger" else {}
+        small += _pair(str(files / f"{problem.file}.POMDP"), env_kwargs=limit)
     popgym = [CASES[name] for name in ("position_only", "repeat_first", "repeat_previous")]
     return {
         "rocksample": [
-            *_pair("rocksample_11_11", 30),
-            *_pair("rocksample_11_11", 30, "_1M", total_steps=1_000_000),
+            *_pair("rocksample_11_11", 20),
+            *_pair("rocksample_11_11", 20, "_1M", total_steps=1_000_000),
         ],
-        "small": [row for env in small for row in _pair(env)],
+        "small": small,
         "popgym": [row for case in popgym for row in _pair(case.env, total_steps=case.steps)],
     }
 

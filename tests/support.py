@@ -36,7 +36,7 @@ def trainer_for(env, kernels="auto", **settings):
 
 
 def collect(trainer):
-    return trainer.collector.collect(trainer.network, trainer.batch, trainer.draw()[0])
+    return trainer.collector.collect(trainer.batch, trainer.draw()[0])
 
 
 def train(env, folder, **settings):

@@ -37,7 +37,9 @@ def test_paper_preset(given, wanted):
 
 
 def test_a_file_named_like_a_task_does_not_get_its_settings():
-    assert make_config({"env": "tmaze_5"}).hidden_size != make_config({"env": "tmaze_5.POMDP"}).hidden_size
+    task, file = (make_config({"env": env}) for env in ("pocman", "pocman.POMDP"))
+    assert (task.hidden_size, task.anneal_entropy) == (128, False)
+    assert (file.hidden_size, file.anneal_entropy) == (32, True)
 
 
 @pytest.mark.parametrize(
