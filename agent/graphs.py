@@ -1,7 +1,4 @@
-"""Runs a function again and again without its Python: as a CUDA graph, or as a tape on the CPU.
-
-The CUDA half has not yet run on a GPU.
-"""
+"""Runs a function again and again without its Python: as a CUDA graph, or as a tape on the CPU."""
 
 import gc
 from collections.abc import Callable, Sequence

@@ -13,14 +13,24 @@ _FILE_DEFAULTS = {**_SMALL, "anneal_entropy": True}
 _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "tmaze_": _SMALL,
     "parity_check": {"total_steps": 100_000, "hidden_size": 32},
-    "rocksample_": {"total_steps": 3_000_000, "entropy_coef": 0.35, "gae_lambda": 0.7, "ld_weight": 0.5},
+    "rocksample_": {
+        "total_steps": 3_000_000,
+        "num_envs": 128,
+        "rollout_steps": 32,
+        "lr": 4e-3,
+        "entropy_coef": 0.4,
+        "gae_lambda": 0.7,
+        "ld_weight": 0.5,
+    },
     "battleship_": {"total_steps": 10_000_000, "hidden_size": 256, "entropy_coef": 0.05, "encoder": "skip"},
     "pocman": {"total_steps": 10_000_000, "hidden_size": 128, "entropy_coef": 0.05},
     # The cart takes hundreds of steps to drift off the track, which short rollouts are slow to correct.
     "CartPoleNoVel-v1": {"rollout_steps": 256},
 }
 # Where `rnn` was tuned on its own, so that a comparison at the defaults is fair to it.
-_RNN_DEFAULTS: dict[str, dict[str, Any]] = {"rocksample_": {}}
+_RNN_DEFAULTS: dict[str, dict[str, Any]] = {
+    "rocksample_": {"hidden_size": 128, "num_envs": 64, "lr": 1e-3, "gae_lambda": 0.4},
+}
 
 _PAPER = {
     "num_envs": 4,

@@ -14,8 +14,8 @@ from benchmarks.memory_table import PUBLISHED
 from benchmarks.tables import Row
 
 
-def _pair(env: str, seeds: int = 10, suffix: str = "", **settings: Any) -> list[Row]:
-    common = {"env": env, "seed": FIRST_SEED, "seeds": seeds, **settings}
+def _pair(env: str, suffix: str = "", **settings: Any) -> list[Row]:
+    common = {"env": env, "seed": FIRST_SEED, "seeds": 10, **settings}
     ld = Row(f"ld{suffix}", common)
     return [ld, Row(f"rnn{suffix}", common | {"agent": "rnn"}, against=ld.label)]
 
@@ -29,8 +29,8 @@ def tables_for(files: Path) -> dict[str, list[Row]]:
     popgym = [CASES[name] for name in ("position_only", "repeat_first", "repeat_previous")]
     return {
         "rocksample": [
-            *_pair("rocksample_11_11", 20),
-            *_pair("rocksample_11_11", 20, "_1M", total_steps=1_000_000),
+            *_pair("rocksample_11_11"),
+            *_pair("rocksample_11_11", "_1M", total_steps=1_000_000),
         ],
         "small": small,
         "popgym": [row for case in popgym for row in _pair(case.env, total_steps=case.steps)],

@@ -39,7 +39,6 @@ CASES = {
     "tmaze_memoryless": Case("tmaze_10", 300_000, None, "memoryless", seeds=10, episodes=1000),
     "parity": Case("parity_check", 100_000, 0.95, seeds=10, episodes=1000),
     "parity_memoryless": Case("parity_check", 100_000, None, "memoryless", seeds=10, episodes=1000),
-    "rocksample": Case("rocksample_11_11", 1_000_000, None, episodes=1000),
     "toy_cue": Case(f"{TOYS}:Cue", 100_000, 0.95),
     "toy_aim": Case(f"{TOYS}:Aim", 100_000, -0.25),
 }

@@ -12,7 +12,7 @@ from benchmarks.tables import Row
 
 
 def _row(env: str, label: str, published: float | None = None, **settings: Any) -> Row:
-    common = {"env": env, "preset": "paper", "seeds": 10}
+    common = {"env": env, "preset": "paper", "seeds": 30}
     return Row(label, common | settings, published, None if label == "ld" else "ld")
 
 
