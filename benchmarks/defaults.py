@@ -14,10 +14,9 @@ from benchmarks.memory_table import PUBLISHED
 from benchmarks.tables import Row
 
 
-def _pair(env: str, suffix: str = "", **settings: Any) -> list[Row]:
+def _pair(env: str, **settings: Any) -> list[Row]:
     common = {"env": env, "seed": FIRST_SEED, "seeds": 10, **settings}
-    ld = Row(f"ld{suffix}", common)
-    return [ld, Row(f"rnn{suffix}", common | {"agent": "rnn"}, against=ld.label)]
+    return [Row("ld", common), Row("rnn", common | {"agent": "rnn"}, against="ld")]
 
 
 def tables_for(files: Path) -> dict[str, list[Row]]:
@@ -28,10 +27,7 @@ def tables_for(files: Path) -> dict[str, list[Row]]:
         small += _pair(str(files / f"{problem.file}.POMDP"), env_kwargs=limit)
     popgym = [CASES[name] for name in ("position_only", "repeat_first", "repeat_previous")]
     return {
-        "rocksample": [
-            *_pair("rocksample_11_11"),
-            *_pair("rocksample_11_11", "_1M", total_steps=1_000_000),
-        ],
+        "rocksample": _pair("rocksample_11_11"),
         "small": small,
         "popgym": [row for case in popgym for row in _pair(case.env, total_steps=case.steps)],
     }

@@ -52,7 +52,7 @@ def find_slots(runtime: Runtime, jobs: int | None, largest: int, compiled: bool 
             devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
         if compiled and len(devices) == 1:
             memory = int(MARGIN * available_memory(devices[0]))
-            lanes = min(jobs or LANES, MOST_LANES, memory // (2 * largest))  # graphs keep memory of their own
+            lanes = min(jobs or LANES, MOST_LANES, memory // max(2 * largest, 1))  # graphs keep memory too
             return Slots([str(devices[0])] * max(lanes, 1), memory, lanes=True)
         jobs = jobs or len(devices)
     jobs = jobs or torch.get_num_threads() // max(runtime.threads or 1, runtime.workers)

@@ -74,6 +74,18 @@ def test_slots_on_a_machine_with_8_cores_and_20_gigabytes(
     assert slots.memory * devices.count(devices[0]) <= 20 * 10**9
 
 
+@pytest.mark.parametrize(
+    ("gpus", "jobs", "gigabytes", "count"),
+    [(1, None, 0, 8), (1, None, 2, 4), (1, 99, 0, 24), (1, 3, 50, 1), (2, None, 0, 2)],
+)
+def test_compiled_tasks_share_a_lone_gpu_of_20_gigabytes(monkeypatch, gpus, jobs, gigabytes, count):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(local, "available_memory", lambda device: 20 * 10**9)
+    slots = local.find_slots(Runtime(), jobs, gigabytes * 10**9, compiled=True)
+    assert (len(slots.devices), slots.lanes) == (count, gpus == 1)
+
+
 def test_a_model_file_is_known_by_its_text_and_not_by_its_path():
     def named(path, text):
         return plan.Arm("maze/ld", Config(env=path), EnvRecipe(path, model=text))
