@@ -102,7 +102,9 @@ def summarize(rows: list[Row], measured: dict[str, dict[str, Any]]) -> dict[str,
         cells |= statistics.describe(scores)
         cells["curve_interval"] = statistics.interval(statistics.mean, curves.T)
         other = measured[row.name(row.against)]
-        if row.against and other["returns"] and other["steps"] == own["steps"]:
+        # Finished runs pass their budget by part of a rollout, which differs with their settings.
+        level = min(other["steps"], other["budget"]) == min(own["steps"], own["budget"])
+        if row.against and other["returns"] and level:
             gap = statistics.contrast(np.array(other["returns"]), scores, questions[row.name(row.against)])
             cells["ld_against_it"] = gap
     return summary

@@ -26,8 +26,8 @@ def test_a_stretch_with_no_episode_takes_the_nearest_points():
 def test_seeds_that_leave_the_plateau_are_counted():
     returns = {"ld": [10, 10.2, 24], "rnn": [10, 10, 10]}
     measured = {
-        f"rocksample_11_11/{agent}": {"steps": 9, "returns": each, "curves": [[score] for score in each]}
-        for agent, each in returns.items()
+        f"rocksample_11_11/{agent}": {"steps": steps, "budget": 9, "returns": each, "curves": np.c_[each]}
+        for (agent, each), steps in zip(returns.items(), (10, 12), strict=True)
     }
     ld, rnn = tables.summarize(paper.TABLES["controls"], measured).values()
     assert (ld["left_plateau"], rnn["left_plateau"]) == (1, 0)
