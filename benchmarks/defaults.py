@@ -1,4 +1,4 @@
-"""The default agent against `rnn`, on seeds that no tuning has seen.
+"""The default agent against `rnn`, on seeds 100 and up. Tuning uses those below.
 
 python -m benchmarks.defaults TABLE... [--files FOLDER]
 """

@@ -57,13 +57,15 @@ def measure(folder: Path, arm: Arm, parts: list[Part]) -> dict[str, dict[str, An
     begun = [part for part in parts if part.arm == arm.name and part.steps(folder)]
     reached = min((part.steps(folder) for part in begun), default=0)
     curves: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    logs = {
+        member: folder / part.name / part.config.member_name(member)
+        for part in begun
+        for member in part.config.members()
+    }
     for member in arm.config.members():
         by_seed = curves[arm.config.setting_name(member)]
-        for part in begun:
-            if member in part.config.members():
-                logged = read_curves(folder / part.name / part.config.member_name(member), reached)
-                if RETURN in logged:
-                    by_seed[member.seed] = logged[RETURN]
+        if member in logs and RETURN in (logged := read_curves(logs[member], reached)):
+            by_seed[member.seed] = logged[RETURN]
     return {
         ",".join(filter(None, [arm.name, setting])): {
             "steps": reached,
