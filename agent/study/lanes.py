@@ -8,12 +8,11 @@ from pathlib import Path
 import torch
 
 from agent.config import Runtime
-from agent.progress import notify, speaking_as
+from agent.progress import speaking_as
 from agent.signals import StopRequest
-from agent.study.local import Ending, until
+from agent.study.local import Ending, attempt, until
 from agent.study.parts import Part
 from agent.turns import taking_turns
-from envs.errors import EnvError, RunError, UsageError
 
 
 def train_parts(
@@ -27,11 +26,7 @@ def train_parts(
         with taking_turns(torch.device(devices[lane]), lane, stop):
             while not stop.received:
                 with speaking_as(part.name):
-                    try:
-                        part.train(study, until(deadline, runtime, devices[lane]))
-                    except (UsageError, EnvError, RunError) as error:
-                        notify(f"error: {error}")
-                        failed.append(part.name)
+                    attempt(study, part, until(deadline, runtime, devices[lane]), failed)
                 if not waiting or time.monotonic() >= deadline:
                     return
                 part = waiting.popleft()

@@ -80,13 +80,20 @@ def train_parts(
             break
         notify(f"part {index + 1} of {len(parts)}: {part.name}")
         try:
-            ending.signal = part.train(study, until(deadline, runtime, devices[0])).signal
-        except (UsageError, EnvError, RunError) as error:
-            notify(f"error: {error}")
-            ending.failed.append(part.name)
+            ending.signal = attempt(study, part, until(deadline, runtime, devices[0]), ending.failed)
         except KeyboardInterrupt:  # before its first update
             ending.signal = signal.SIGINT
     return ending
+
+
+def attempt(study: Path, part: Part, runtime: Runtime, failed: list[str]) -> int | None:
+    """Train a part, or say why not and add it to `failed`. Returns the signal that stopped it."""
+    try:
+        return part.train(study, runtime).signal
+    except (UsageError, EnvError, RunError) as error:
+        notify(f"error: {error}")
+        failed.append(part.name)
+        return None
 
 
 def until(deadline: float, runtime: Runtime, device: str) -> Runtime:

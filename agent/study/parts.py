@@ -51,7 +51,10 @@ class Part:
         folder = study / self.name
         if folder.is_dir() and folders.checkpoints(folder):
             place = {"env": self.recipe.name} if self.in_file else {}  # it may have moved
-            return launch.resume(folder, asdict(runtime) | place)
+            try:
+                return launch.resume(folder, asdict(runtime) | place)
+            except DamagedError as error:
+                raise UsageError(f"{error} To train this part afresh, delete {folder}.") from None
         return launch.start(settings_of(self.config) | asdict(runtime), folder, recipe=self.recipe)
 
 

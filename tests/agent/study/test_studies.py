@@ -162,6 +162,17 @@ def test_csv_before_the_paths_does_not_write_over_a_checkpoint(sweep, tmp_path, 
     assert copy.read_bytes() == original.read_bytes()
 
 
+def test_a_part_with_no_whole_checkpoint_says_how_to_start_it_afresh(sweep, tmp_path, capsys):
+    study = shutil.copytree(sweep, tmp_path / "study")
+    part = load_parts(study)[0].name
+    for path in (study / part).glob("*.pt"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert call(train, "--resume", study) == 1 and f"delete {study / part}." in capsys.readouterr().err
+    shutil.rmtree(study / part)
+    assert call(train, "--resume", study) == 0
+    torch.testing.assert_close(newest(study / part).network, newest(sweep / part).network)
+
+
 def test_a_name_stays_text_in_the_table_the_csv_and_the_picture(tmp_path, capsys):
     name, study = r"=1+$\λ{$,x.POMDP", tmp_path / "study"
     shutil.copy(ROOT / "envs/pomdp/examples/signpost.POMDP", tmp_path / name)
