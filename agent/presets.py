@@ -15,21 +15,18 @@ _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "parity_check": {"total_steps": 100_000, "hidden_size": 32},
     "rocksample_": {
         "total_steps": 3_000_000,
-        "num_envs": 128,
+        "hidden_size": 128,
+        "num_envs": 64,
         "rollout_steps": 32,
-        "lr": 4e-3,
+        "lr": 1e-3,
         "entropy_coef": 0.4,
-        "gae_lambda": 0.7,
-        "ld_weight": 0.5,
+        "gae_lambda": 0.4,
+        "ld_weight": 0.125,
     },
     "battleship_": {"total_steps": 10_000_000, "hidden_size": 256, "entropy_coef": 0.05, "encoder": "skip"},
     "pocman": {"total_steps": 10_000_000, "hidden_size": 128, "entropy_coef": 0.05},
     # The cart takes hundreds of steps to drift off the track, which short rollouts are slow to correct.
     "CartPoleNoVel-v1": {"rollout_steps": 256},
-}
-# Where `rnn` was tuned on its own, so that a comparison at the defaults is fair to it.
-_RNN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "rocksample_": {"hidden_size": 128, "num_envs": 64, "lr": 1e-3, "gae_lambda": 0.4},
 }
 
 _PAPER = {
@@ -98,8 +95,7 @@ def make_config(given: dict[str, Any]) -> Config:
     config = Config(**given)
     preset = _paper(config, given) if config.preset else {}
     task = _FILE_DEFAULTS if is_pomdp_path(config.env) else _lookup(_TASK_DEFAULTS, config.env)
-    own = _lookup(_RNN_DEFAULTS, config.env) if config.agent == "rnn" else {}
-    return Config(**{**task, **own, **preset, **given})
+    return Config(**{**task, **preset, **given})
 
 
 def contradictions(stored: Config, given: dict[str, Any]) -> list[str]:

@@ -21,22 +21,37 @@ def _published(env: str, scores: tuple[float, ...], **settings: Any) -> list[Row
     return [_row(env, agent, score, agent=agent, **settings) for agent, score in agents]
 
 
+def _variant(rows: list[Row], prefix: str, **changes: Any) -> list[Row]:
+    """Other runs than those that were published, so under other labels."""
+    return [
+        Row(
+            f"{prefix}_{row.label}", row.settings | changes, against=row.against and f"{prefix}_{row.against}"
+        )
+        for row in rows
+    ]
+
+
 _ENV = "rocksample_11_11"
 _LD, _RNN, _MEMORYLESS = _published(_ENV, (25, 19.5, 11))
+_CONTROLS = [
+    _LD,
+    _row(_ENV, "ld_weight_0", ld_weight=0),  # both heads, without the auxiliary loss
+    _row(_ENV, "equal_lambdas", lambdas=(0.1, 0.1)),  # the loss, with no discrepancy to find
+    _row(_ENV, "rnn_lambda_0.1", agent="rnn", gae_lambda=0.1),  # the actor's low λ alone
+    _RNN,
+    _row(_ENV, "heads_0_1", lambdas=(0, 1), gae_lambda=0.1),  # other heads under the same actor
+]
 TABLES = {
     _ENV: [_LD, _RNN, _MEMORYLESS],
+    "more_seeds": _variant([_LD, _RNN], "more", seed=10, seeds=10),
     "rocksample_15_15": _published("rocksample_15_15", (23.5, 10, 10)),
     "battleship_10": _published("battleship_10", (14, 11, 7)),
     "pocman": _published("pocman", (2130, 1400, 1200), env_kwargs={"as_published": True}),
-    "controls": [
-        _LD,
-        _row(_ENV, "ld_weight_0", ld_weight=0),  # both heads, without the auxiliary loss
-        _row(_ENV, "equal_lambdas", lambdas=(0.1, 0.1)),  # the loss, with no discrepancy to find
-        _row(_ENV, "rnn_lambda_0.1", agent="rnn", gae_lambda=0.1),  # the actor's low λ alone
-        _RNN,
-        _row(_ENV, "heads_0_1", lambdas=(0, 1), gae_lambda=0.1),  # other heads under the same actor
-        _row(_ENV, "heads_0_1_one_step", lambdas=(0, 1)),  # and with the actor tied to the first
-    ],
+    "controls": _CONTROLS,
+    # The agents part ways in the first third of the run, over which the learning rate falls little.
+    "short_controls": _variant(
+        _CONTROLS, "short", total_steps=1_000_000, anneal_lr=False, seed=100, seeds=10
+    ),
 }
 
 

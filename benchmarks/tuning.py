@@ -54,19 +54,6 @@ TABLES = {
         ld={"gae_lambda": (0.3, 0.7), "ld_weight": (0.125, 0.5)},
         rnn={"gae_lambda": (0.1, 0.4, 0.7, 0.9)},
     ),
-    "2": _round(
-        2,
-        {"total_steps": 3_000_000, "seed": 2, "seeds": 2, "hidden_size": 128}
-        | {"lr": (2e-3, 4e-3), "entropy_coef": (0.25, 0.5)},
-        {
-            "envs_128": {"num_envs": 128},
-            "envs_256": {"num_envs": 256},
-            "envs_128_steps_64": {"num_envs": 128, "rollout_steps": 64},
-            "envs_256_hidden_64": {"num_envs": 256, "hidden_size": 64, "lr": (4e-3, 8e-3)},
-        },
-        ld={"gae_lambda": (0.3, 0.6), "ld_weight": 0.25},
-        rnn={"gae_lambda": (0.55, 0.8)},
-    ),
 }
 
 
