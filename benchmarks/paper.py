@@ -21,14 +21,10 @@ def _published(env: str, scores: tuple[float, ...], **settings: Any) -> list[Row
     return [_row(env, agent, score, agent=agent, **settings) for agent, score in agents]
 
 
-def _variant(rows: list[Row], prefix: str, **changes: Any) -> list[Row]:
-    """Other runs than those that were published, so under other labels."""
-    return [
-        Row(
-            f"{prefix}_{row.label}", row.settings | changes, against=row.against and f"{prefix}_{row.against}"
-        )
-        for row in rows
-    ]
+def _short(row: Row) -> Row:
+    """The agents part ways in the first third of the run, over which the learning rate falls little."""
+    changes = {"total_steps": 1_000_000, "anneal_lr": False, "seed": 100, "seeds": 10}
+    return Row(f"short_{row.label}", row.settings | changes, against=row.against and f"short_{row.against}")
 
 
 _ENV = "rocksample_11_11"
@@ -43,15 +39,11 @@ _CONTROLS = [
 ]
 TABLES = {
     _ENV: [_LD, _RNN, _MEMORYLESS],
-    "more_seeds": _variant([_LD, _RNN], "more", seed=10, seeds=10),
     "rocksample_15_15": _published("rocksample_15_15", (23.5, 10, 10)),
     "battleship_10": _published("battleship_10", (14, 11, 7)),
     "pocman": _published("pocman", (2130, 1400, 1200), env_kwargs={"as_published": True}),
     "controls": _CONTROLS,
-    # The agents part ways in the first third of the run, over which the learning rate falls little.
-    "short_controls": _variant(
-        _CONTROLS, "short", total_steps=1_000_000, anneal_lr=False, seed=100, seeds=10
-    ),
+    "short_controls": [_short(row) for row in _CONTROLS],
 }
 
 

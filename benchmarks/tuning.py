@@ -1,4 +1,4 @@
-"""The search behind RockSample's defaults. `ld` and `rnn` get as many settings and seeds in every round.
+"""The search behind RockSample's defaults. `ld` and `rnn` get as many settings and seeds.
 
 python -m benchmarks.tuning ROUND...
 """
