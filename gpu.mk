@@ -39,8 +39,9 @@ gpu-site:
 		--no-compile --find-links .wheels --target "$(GPU_SITE)" $$missing \
 		|| { echo "Run 'make gpu-wheels' where there is a network, and bring .wheels/ along." >&2; exit 1; }
 
+# With -v, a run that is cut off has still named its failures.
 gpu-tests: gpu-site
-	$(GPU_RUN) $(PYTHON) -m pytest -m gpu -q -ra --continue-on-collection-errors
+	$(GPU_RUN) $(PYTHON) -m pytest -m gpu -v -ra --continue-on-collection-errors
 
 gpu-benchmarks: gpu-site
 	$(GPU_RUN) $(PYTHON) -m benchmarks.kernels --device cuda

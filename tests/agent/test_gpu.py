@@ -108,7 +108,8 @@ def test_thirty_seeds_fit_in_memory(tmp_path, env, gigabytes):
     gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    agent.train(env, run_dir=tmp_path, quiet=True, device="cuda", preset="paper", seeds=30, total_steps=1536)
+    brief = {"total_steps": 1536, "checkpoint_every": 1536}  # a Battleship checkpoint is over 1 GB
+    agent.train(env, run_dir=tmp_path, quiet=True, device="cuda", preset="paper", seeds=30, **brief)
     context = 0.7e9  # the driver's and the libraries' own share, which torch does not count
     assert torch.cuda.max_memory_reserved() + context < gigabytes * 1e9
 
