@@ -31,8 +31,16 @@ def test_the_printed_command_evaluates_and_json_stands_alone(tmp_path):
     assert "chatter from C" in scored.stderr
 
 
+@pytest.fixture
+def hearing_hangups():
+    """Under nohup, a run would inherit an ignored SIGHUP and rightly go on."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_to_the_whole_group_finishes_the_update_and_saves(tmp_path, name):
+def test_a_signal_to_the_whole_group_finishes_the_update_and_saves(tmp_path, name, hearing_hangups):
     kwargs = json.dumps(
         {"fault": name, "at": 19, "only": derive_seeds(0, Purpose.ENVIRONMENTS, 1, 0)[0] % 2**31}
     )
