@@ -16,7 +16,7 @@ from benchmarks.workloads import Workload, chosen, parser_for
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.cli.common import short_errors
 from lambda_discrepancy.agent.kernels import REFERENCE, select_kernels, selection
-from lambda_discrepancy.agent.kernels.cpu.launch import Launches
+from lambda_discrepancy.agent.kernels.cpu.chain import Shared
 from lambda_discrepancy.agent.kernels.threads import using_threads
 from lambda_discrepancy.agent.settings.presets import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
@@ -57,7 +57,7 @@ def trainer_without(path: str, workload: Workload) -> Iterator[Trainer]:
             "update": [mock.patch.object(trainer.replayed_descend, "device", None)],
             "task": [mock.patch.object(batch, "capturable", False, create=True)],
             "loops": [mock.patch(f"{loops}.suits", lambda loop: False)],
-            "chain": [mock.patch(f"{loops}.Chain", lambda launches, members: Launches(launches))],
+            "chain": [mock.patch(f"{loops}.Chain", Shared)],
         }
         for patch in patches.get(path, ()):
             stack.enter_context(patch)

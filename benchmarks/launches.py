@@ -40,11 +40,10 @@ class Count(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
     def graph(self, title: str, replay: Callable[..., Any]) -> Callable[..., Any]:
-        def counted(*arguments: Any) -> Any:
-            self.graphs, self.place = self.graphs + 1, title
-            result = replay(*arguments)
+        def counted(times: int) -> None:
+            self.graphs, self.place = self.graphs + times, title
+            replay(times)
             self.place = "host"
-            return result
 
         return counted
 
@@ -88,6 +87,7 @@ def main() -> None:
     flags = parser.parse_args()
     config = make_config({"env": flags.env, "preset": "paper", "seeds": flags.seeds, "gamma": 0.99})
     batch = batch_of(flags.env, config.population, config.num_envs)
+    batch.step_in_c = None  # which only a CPU has
     with host.cuda_loops_on_host(False), mock.patch.object(torch.Tensor, "is_cpu", False):
         trainer = Trainer(config, batch, CPU, host.host_kernels(False))
         metrics, update, point = Metrics(trainer), Count(), Count()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lambda_discrepancy.envs.batch import Batch
 
-from ..kernels.replay.recording import as_it_is
+from ..kernels.replay.recording import step_of
 from ..kernels.replay.replay import Replay
 from ..models.network import Carry, Decision, Network
 from .episodes import Episodes
@@ -116,7 +116,7 @@ class Collector(nn.Module):
         return self.rollout
 
     def step(self) -> None:
-        self.record(*as_it_is(self.batch.step, self.act()))
+        self.record(*step_of(self.batch, self.act()))
 
     def act(self) -> Tensor:
         """Choose this step's actions, keep what led to them, and carry the memory on."""

@@ -13,6 +13,8 @@ from ..models.privileged import PrivilegedCritic
 from ..settings.parts import split_number
 from .rollout import Rollout
 
+LAST = slice(-1, None)
+
 
 class Samples(NamedTuple):
     """Each tensor is `[M, T, N, ...]`. The lists have the reward's heads, then each other cumulant's."""
@@ -25,16 +27,34 @@ class Samples(NamedTuple):
     privileged: tuple[Tensor, Tensor] | None  # that critic's values and targets, each [M, T, N, 1]
 
 
+def unseen_times(rollout: Rollout, settings: Any) -> slice | Tensor:
+    """The steps after which some episode goes on, but the rollout does not show how."""
+    if settings.time_limit_terminal:
+        return LAST
+    # Picking out the few steps saves work on a CPU, but a GPU would wait for the host.
+    if not rollout.truncated.is_cpu:
+        return slice(None)
+    cut = (rollout.truncated & ~rollout.terminated).any(2).any(0)
+    cut[-1] = True
+    times = cut.nonzero()[:, 0]
+    return LAST if len(times) == 1 else times
+
+
 @torch.no_grad()
 def assess(
-    network: Network, rollout: Rollout, settings: Any, critic: PrivilegedCritic | None = None
+    network: Network,
+    rollout: Rollout,
+    settings: Any,
+    critic: PrivilegedCritic | None = None,
+    times: slice | Tensor = slice(None),
 ) -> Samples:
+    """`times` must include the `unseen_times`."""
     decisions, terminated, truncated = rollout.decisions, rollout.terminated, rollout.truncated
     if settings.time_limit_terminal:
         terminated = terminated | truncated
     # One unit for the whole rollout, so that a λ-return adds up like with like.
     rewards = rollout.rewards / network.reward_scale.unit()
-    following = _Following(network, rollout, truncated & ~terminated)
+    following = _Following(network, rollout, truncated & ~terminated, times)
     lambdas = settings.lambdas if settings.heads > 1 else settings.gae_lambda[:, None]
     lambda_returns = kernels.active().lambda_returns
 
@@ -94,14 +114,12 @@ class _Following:
     takes one more step, on the true successor, with the memory that it had before any reset.
     """
 
-    def __init__(self, network: Network, rollout: Rollout, truncated: Tensor) -> None:
+    def __init__(self, network: Network, rollout: Rollout, truncated: Tensor, times: slice | Tensor) -> None:
         unseen = truncated.clone()
         unseen[:, -1] = True
-        # Picking out the few steps that need it saves work on a CPU, but a GPU would wait for the host.
-        self.times = unseen.any(2).any(0).nonzero()[:, 0] if unseen.is_cpu else slice(None)
-        self.unseen, self.outputs = unseen[:, self.times], rollout.decisions.outputs
+        self.times, self.unseen, self.outputs = times, unseen[:, times], rollout.decisions.outputs
         *decision, successors = (
-            tensor[:, self.times].flatten(1, 2) for tensor in (*rollout.decisions, rollout.successors)
+            tensor[:, times].flatten(1, 2) for tensor in (*rollout.decisions, rollout.successors)
         )
         carry = network.next_carry(Decision(*decision), torch.zeros_like(self.unseen.flatten(1)))
         self.fresh = network.perceive(successors, carry)[-1].unflatten(1, self.unseen.shape[1:])
@@ -110,7 +128,7 @@ class _Following:
         """The heads' values at each step, and after it. Each of `more` is an input's pair for the two."""
         values = heads(self.outputs, *(now for now, _ in more))
         fresh = heads(self.fresh, *(after[:, self.times] for _, after in more))
-        later = values.roll(-1, 1)
+        later = torch.cat([values[:, 1:], values[:, -1:]], 1)
         unseen = self.unseen.view(*self.unseen.shape, *(1,) * (values.ndim - 3))
         later[:, self.times] = torch.where(unseen, fresh, later[:, self.times])
         return values, later

@@ -61,6 +61,8 @@ class Trainer:
 
         replay = partial(Replay, members=len(members), device=device if kernels.replay else None)
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
+        self.replayed_assess = replay("assessment", self.assess, [*learners])
+        self.replayed_summary = replay("summary", self.summary, [])
         self.replayed_descend = replay("update", self.descend, [*learners, self.optimizer, self.schedules])
         self.samples: Any = None
         self._restart_episodes()
@@ -89,29 +91,33 @@ class Trainer:
 
     def learn(self, rollout: Rollout, orders: Tensor) -> Scalars:
         network = self.network
-        if self.config.scale_rewards:
-            network.reward_scale.update(rollout.recent_returns.flatten(1)[..., None])
-        if self.critic and rollout.states is not None:
-            self.critic.observed.update(rollout.states.flatten(1, 2))
-        samples = targets.assess(network, rollout, self.settings, self.critic)
+        times = targets.unseen_times(rollout, self.settings)
+        # A replay has fixed shapes, so it serves only the usual case.
+        samples = self.replayed_assess() if times is targets.LAST else self.assess(times)
         self.samples = _written_into(self.samples, samples)
         minibatches = min(self.config.minibatches, self.config.num_envs)
         if self.has_own_parts:
             network.train()
-        rows = [
-            self.replayed_descend(envs)
-            for order in orders.unbind(1)
-            for envs in order.tensor_split(minibatches, 1)
-        ]
+        means = self.replayed_descend.mean_over(
+            [envs for order in orders.unbind(1) for envs in order.tensor_split(minibatches, 1)]
+        )
         if self.has_own_parts:
             network.eval()
-        means = {tag: torch.stack([row[tag] for row in rows]).detach().mean(0) for tag in rows[0]}
-        scalars = means | self.summary() | {"optimizer/learning_rate": self.settings.lr.clone()}
+        scalars = means | self.replayed_summary() | {"optimizer/learning_rate": self.settings.lr.clone()}
         network.observe_history(rollout.decisions.history)
         if self.config.entropy_target:
             scalars["policy/entropy_coef"] = self.settings.entropy_coef.clone()
             self.schedules.steer(network.distribution.share(scalars["policy/entropy"], rollout.masks))
         return scalars
+
+    def assess(self, times: slice | Tensor = targets.LAST) -> targets.Samples:
+        """Take the rollout into the running statistics, and work out its targets."""
+        rollout = self.collector.rollout
+        if self.config.scale_rewards:
+            self.network.reward_scale.update(rollout.recent_returns.flatten(1)[..., None])
+        if self.critic and rollout.states is not None:
+            self.critic.observed.update(rollout.states.flatten(1, 2))
+        return targets.assess(self.network, rollout, self.settings, self.critic, times)
 
     def descend(self, envs: Tensor) -> Scalars:
         """One step of Adam on the sequences `envs [M, n]`."""

@@ -14,6 +14,10 @@ from .arguments import dense, dense_per_member
 SAVED = 5
 
 
+def _weight_gradient(inputs: Tensor, gradients: Tensor) -> Tensor:
+    return torch.bmm(inputs.mT, gradients)
+
+
 def _sum_rows(terms: Tensor) -> Tensor:
     return terms.sum(1)
 
@@ -31,7 +35,7 @@ class GruScan:
     device: torch.device
     forward: Callable[..., None]
     backward: Callable[..., None]
-    product: Callable[[Tensor, Tensor], Tensor] = torch.bmm
+    weight_gradient: Callable[[Tensor, Tensor], Tensor] = _weight_gradient
     sum_rows: Callable[[Tensor], Tensor] = _sum_rows
 
     def __call__(self, inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor, starts: Tensor) -> Tensor:
@@ -112,6 +116,6 @@ class _Differentiable(torch.autograd.Function):
             first_gradient.data_ptr(),
         )
         # These two are sums over steps that no longer depend on each other.
-        weight_gradient = context.scan.product(saved[..., :hidden].mT, product_gradients)
+        weight_gradient = context.scan.weight_gradient(saved[..., :hidden], product_gradients)
         bias_gradient = context.scan.sum_rows(product_gradients[..., 2 * hidden :])
         return None, input_gradients, first_gradient, weight_gradient, bias_gradient, None

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ..batch import InfoTotals, Step, TrueState
 from ..errors import UsageError
-from .kernel import RESET, STEP_AND_RESET, Slots, allocate, cpu_kernel
+from .cpu import Stepper
+from .kernel import RESET, STEP_AND_RESET, Slots, allocate
 from .task import STREAM, Task
 
 
@@ -68,21 +69,16 @@ class CpuBatch(TaskBatch):
 
     def __init__(self, task: Task, members: int, num_envs: int) -> None:
         super().__init__(task, members, num_envs, torch.device("cpu"))
-        self._kernel = cpu_kernel(task.rules)
-        # Copying the actions here is cheap, and spares a compilation for each layout that they come in.
-        self._actions = np.zeros((members, num_envs, 1), np.int64)
-        arrays = (tensor.numpy() for tensor in self._slots)
-        self._arguments = (
-            self._actions.reshape(-1),
-            int(task.max_steps),
-            task.settings,
-            task.tables,
-            *arrays,
-        )
+        self._stepper = Stepper(task, Slots(*(tensor.numpy() for tensor in self._slots)))
 
     def _run(self, mode: int, actions: Tensor) -> None:
-        self._actions[...] = actions.numpy()
-        self._kernel(mode, *self._arguments)
+        self._stepper.actions[:] = actions.numpy().ravel()
+        self._stepper(mode)
+
+    def step_in_c(self, actions: Tensor) -> tuple[int, tuple[int, ...]]:
+        """For dense int64 actions: a function and arguments, with which `f(member, 0, *arguments)` steps."""
+        stepper = self._stepper
+        return stepper.function, (self._shape[1], STEP_AND_RESET, actions.data_ptr(), *stepper.addresses[1:])
 
 
 class CopyingBatch(TaskBatch):

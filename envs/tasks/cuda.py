@@ -10,8 +10,9 @@ import torch
 from numba import cuda
 from torch import Tensor
 
+from ..compile_cache import compile_cached
 from .batched import TaskBatch
-from .kernel import Kernel, build_kernel, compile_cached
+from .kernel import Kernel, build_kernel
 from .task import RULE_FUNCTIONS, Rules, Task, rule
 
 # One warp per block spreads a few hundred environments over as many multiprocessors as possible.

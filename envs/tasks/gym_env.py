@@ -1,12 +1,14 @@
 """A task as a Gymnasium environment: the batch's kernel, run on one environment that waits for `reset`."""
 
+import functools
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from ..errors import UsageError
-from .kernel import RESET, STEP, allocate, cpu_kernel
+from .cpu import Stepper
+from .kernel import RESET, STEP, allocate
 from .task import STREAM, Observation, Task
 
 
@@ -22,12 +24,15 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         self.observation_space = gymnasium.spaces.Box(*task.bounds, (task.layout.features,), np.float32)
         self.action_space = gymnasium.spaces.Discrete(task.layout.choices[0])
         self._slots = allocate(task, 1)
-        self._action = np.zeros(1, np.int64)
         self._seeded = self._running = False
+
+    @functools.cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper(self.task, self._slots)
 
     def _run(self, mode: int) -> tuple[Observation, dict[str, Any]]:
         task, slots = self.task, self._slots
-        cpu_kernel(task.rules)(mode, self._action, int(task.max_steps), task.settings, task.tables, *slots)
+        self._stepper(mode)
         self._running = not (slots.terminated[0] or slots.truncated[0])
         info: dict[str, Any] = {"action_mask": slots.masks[0].astype(np.int8)} if task.layout.masked else {}
         if self._state_key:
@@ -49,7 +54,7 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
             raise gymnasium.error.ResetNeeded("No episode is running: call reset() first.")
         if not self.action_space.contains(action):
             raise gymnasium.error.InvalidAction(f"{action!r} is not in {self.action_space}.")
-        self._action[0] = action
+        self._stepper.actions[0] = action
         observation, info = self._run(STEP)
         slots = self._slots
         return observation, float(slots.rewards[0]), bool(slots.terminated[0]), bool(slots.truncated[0]), info

@@ -1,4 +1,4 @@
-"""The loop that applies a task's rules to many environments, and its compilation for the CPU."""
+"""The loop that applies a task's rules to many environments, which `cpu` and `cuda` compile."""
 
 import functools
 import hashlib
@@ -6,13 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import overload
 
-from ..compile_cache import compile_cached as compile_cached
 from .task import (
-    RULE_FUNCTIONS,
     STEPS,
     Integers,
     Mask,
@@ -42,24 +38,16 @@ class Slots(NamedTuple):
 
 
 def allocate(task: Task, count: int) -> Slots:
-    return _slots(count, task.state_size, task.layout.observation_size, task.layout.choices[0])
-
-
-def _slots(count: int, state_size: int, size: int, actions: int) -> Slots:
+    size = task.layout.observation_size
     return Slots(
-        states=np.zeros((count, state_size), np.int64),
+        states=np.zeros((count, task.state_size), np.int64),
         observations=np.zeros((count, size), np.float32),
         successors=np.zeros((count, size), np.float32),
         rewards=np.zeros(count, np.float32),
         terminated=np.zeros(count, np.bool_),
         truncated=np.zeros(count, np.bool_),
-        masks=np.ones((count, actions), np.bool_),
+        masks=np.ones((count, task.layout.choices[0]), np.bool_),
     )
-
-
-@rule
-def _every_slot() -> tuple[int, int]:
-    return 0, 1
 
 
 @rule
@@ -131,24 +119,3 @@ def build_kernel(rules: Rules, share: Callable[[], tuple[int, int]]) -> Kernel:
 def _source_digest() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
-
-
-# Reference counts and division checks would cost more than the rules themselves.
-_CPU_OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-
-@functools.cache
-def _offer_to_cpu(function: Callable[..., Any]) -> None:
-    options: Any = {**_CPU_OPTIONS, "no_cpython_wrapper": True}  # Wrappers for Python only slow compilation.
-    overload(function, target="cpu", strict=False, jit_options=options)(lambda *args: function)
-
-
-@functools.cache
-def cpu_kernel(rules: Rules) -> Kernel:
-    for function in RULE_FUNCTIONS:
-        _offer_to_cpu(function)
-    # A call on no environments compiles, and so meets any trouble with the cache here.
-    whole = np.zeros(0, np.int64)
-    arguments = (RESET, whole, 1, whole, np.zeros(0), *_slots(0, 0, 0, 0))
-    source = build_kernel(rules, _every_slot)
-    return compile_cached(numba.njit, source, lambda kernel: kernel(*arguments), **_CPU_OPTIONS)

@@ -107,7 +107,7 @@ def adam_step(adam: AdamState, gradients: Sequence[Tensor], *settings: Any) -> T
         raise ValueError(f"each member has {size} weights, but {place} gradients")
     table, squares = torch.tensor(rows, device=CPU), parts[0].new_empty(members, len(rows))
     jobs, shared = squares.numel(), (len(rows), table.data_ptr(), squares.data_ptr())
-    _measure.launch(jobs, threads_for(4 * members * size), 0, *shared)
+    _measure.launch(jobs, threads_for(4 * members * size), 0, *shared, alive=parts)
     launch = partial(_move.launch, jobs, threads_for(24 * members * size), 0, *shared, size)
     return move(launch, adam, *settings)
 

@@ -1,5 +1,6 @@
 """Dense layers on the CPU: one matrix product that adds the bias and applies the ReLU on its way out."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ..arguments import CPU, require
-from .launch import Kernel, threads_for
+from .launch import Kernel, jobs_for, threads_for
 from .matrix import BAND, MANY_REGISTERS, multiply_panels, pack, pack_transposed
 from .simd import LANES, Floats, clear, copy, is_null, load, store, where_positive
 
@@ -16,7 +17,8 @@ from .simd import LANES, Floats, clear, copy, is_null, load, store, where_positi
 ROWS, DEPTH = 144, 128 if MANY_REGISTERS else 256
 # With no more rows than this, the right matrix is read where it lies.
 FEW_ROWS = 8
-WIDEST = 4 * LANES
+PAIR, WIDEST = 2 * LANES, 4 * LANES
+PART_ROWS, MOST_PARTS = 256, 8
 
 
 @Kernel
@@ -42,9 +44,9 @@ def _product(
     out: Floats,
 ) -> None:
     member, row_part = job // (row_parts * column_parts), job // column_parts % row_parts
-    top, panels, part = row_part * rows // row_parts, (width + LANES - 1) // LANES, job % column_parts
+    top, pairs, part = row_part * rows // row_parts, (width + PAIR - 1) // PAIR, job % column_parts
     height = (row_part + 1) * rows // row_parts - top
-    low, high = part * panels // column_parts * LANES, min((part + 1) * panels // column_parts * LANES, width)
+    low, high = part * pairs // column_parts * PAIR, min((part + 1) * pairs // column_parts * PAIR, width)
     left, right = left + member * left_member + top * left_stride, right + member * right_member
     out = out + (member * rows + top) * width
     # `edge` takes the place of the output where its last panel is ragged.
@@ -114,7 +116,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
     out = left.new_empty(members, rows, width)
     if out.numel():
         threads, row_parts = threads_for(members * rows * depth * width), -(-rows // ROWS)
-        column_parts = min(-(-threads // (members * row_parts)), -(-width // LANES))
+        column_parts = min(-(-jobs_for(threads) // (members * row_parts)), -(-width // PAIR))
         _product.launch(
             members * row_parts * column_parts,
             threads,
@@ -127,19 +129,44 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
     return out
 
 
+def _parts(rows: Tensor, outputs: int) -> int:
+    """Into how many parts to cut a lone member's sum over `rows [M, count, width]`, with `outputs` cells.
+
+    Each thread then reads the rows that it wrote itself. The threads' number has no say, or it would round.
+    """
+    members, count, width = rows.shape
+    most = min(count // PART_ROWS, 2 * count * width // outputs, MOST_PARTS)
+    return math.gcd(count, 2 ** int(math.log2(most))) if members == 1 and most else 1
+
+
+def _cut(rows: Tensor, parts: int) -> Tensor:
+    return rows if parts == 1 else rows[0].unflatten(0, (parts, -1))
+
+
+def _added(sums: Tensor, parts: int) -> Tensor:
+    return sums if parts == 1 else functools.reduce(torch.add, sums.split(1))
+
+
+def weight_gradient(inputs: Tensor, gradients: Tensor) -> Tensor:
+    """`inputs [M, rows, depth].mT @ gradients [M, rows, width]`."""
+    parts = _parts(gradients, inputs.shape[2] * gradients.shape[2])
+    return _added(product(_cut(inputs, parts).mT, _cut(gradients, parts)), parts)
+
+
 def gate_and_sum(gradients: Tensor, outputs: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """`gradients [M, rows, width]` before the ReLU that gave `outputs`, if any, and their sum over rows.
 
     Both are dense, but without `outputs` the gradients may be some of a dense tensor's columns.
     """
-    members, rows, width = gradients.shape
     gated = gradients if outputs is None else torch.empty_like(outputs)
+    gradients = _cut(gradients, parts := _parts(gradients, gradients.shape[2]))
+    members, rows, width = gradients.shape
     sums = gradients.new_empty(members, 1, width)
     stride = gradients.stride(1) if rows > 1 else gradients.stride(0)
     addresses = (0 if tensor is None else tensor.data_ptr() for tensor in (gradients, outputs, gated, sums))
     threads = threads_for(8 * gradients.numel())
     _gate_and_sum.launch(members, threads, width + LANES, rows, width, stride, *addresses)
-    return gated, sums
+    return gated, _added(sums, parts)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -154,9 +181,8 @@ class _Differentiable(torch.autograd.Function):
     def backward(context: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, outputs = context.saved_tensors
         gradients, bias_gradient = gate_and_sum(gradients.contiguous(), outputs)
-        weight_gradient = product(inputs.mT, gradients)
         input_gradients = product(gradients, weight.mT) if context.needs_input_grad[0] else None
-        return input_gradients, weight_gradient, bias_gradient, None
+        return input_gradients, weight_gradient(inputs, gradients), bias_gradient, None
 
 
 def dense(inputs: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 from ..scan import SAVED, GruScan
-from .dense import gate_and_sum, product
+from .dense import gate_and_sum, weight_gradient
 from .launch import Kernel, threads_for
 from .matrix import multiply, multiply_packed, pack, pack_transposed, padded
 from .simd import (
@@ -211,5 +211,9 @@ def _launcher(kernel: Kernel) -> Callable[..., None]:
 
 def build(device: torch.device) -> GruScan:
     return GruScan(
-        device, _launcher(_forward), _launcher(_backward), product, lambda terms: gate_and_sum(terms)[1][:, 0]
+        device,
+        _launcher(_forward),
+        _launcher(_backward),
+        weight_gradient,
+        lambda terms: gate_and_sum(terms)[1][:, 0],
     )

@@ -1,4 +1,4 @@
-"""Compiles a Python function into a kernel, and runs its jobs alone or as part of a chain."""
+"""Compiles a Python function into a kernel, and shares its jobs among the threads."""
 
 import ctypes
 import hashlib
@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numba
 from llvmlite import ir
@@ -15,19 +15,25 @@ from numba import types
 
 from lambda_discrepancy.envs.compile_cache import compile_cached
 
-from ..replay.recording import note
-from ..threads import DONE, LAUNCH, OPEN, SCRATCH, SCRATCH_BYTES, SLEEP, WAITING, YIELD, pool
-from .simd import LANES, Floats, Words, as_words, helper, intrinsic
+from ..replay.recording import Launch, note
+from ..threads import DESK, DESKS, OPEN, SCRATCH, SCRATCH_BYTES, SLEEP, THREADS, YIELD, pool
+from .simd import LANES, Words, as_words, helper, intrinsic
 
 MAX_ARGUMENTS = 21
 # Multiply-adds below which sharing a launch costs more than it saves.
 PARALLEL_WORK = 200_000
-# A helper thread with nothing to do gives way this many times, and then sleeps between looks.
-PATIENCE, NAP_MICROSECONDS = 3000, 200
+JOBS_PER_THREAD = 4
+# An idle thread looks this many times, then gives way between looks, and at last sleeps between them.
+SPINS, PATIENCE, NAP_MICROSECONDS = 5000, 3000, 200
 
 # A launch is an array of 64-bit words: these three, then the kernel's arguments.
 JOBS, SHARED, FUNCTION, HEADER = range(4)
 WORDS = HEADER + MAX_ARGUMENTS
+# On a thread's desk: its share of the jobs, their launch, and how many it has ever done.
+SPAN, LAUNCH, DONE = range(3)
+# A span is one word: its first job, plus this unit times the job after its last.
+END_BITS = 32
+END_UNIT = 2**END_BITS
 
 # numba watches only a kernel's own file, but compiles in helpers and constants from these too.
 _HELPERS = ("launch.py", "simd.py", "matrix.py", "../scan.py", "../threads.py")
@@ -63,7 +69,7 @@ def _atomic_read(typing: Any, word: Any) -> Any:
 
 
 @intrinsic
-def _call(typing: Any, function: Any, first: Any, second: Any, rest: Any) -> Any:
+def call(typing: Any, function: Any, first: Any, second: Any, rest: Any) -> Any:
     # Every 64-bit C convention passes pointers as it does integers, and lets a callee ignore extra ones.
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         word = ir.IntType(64)
@@ -75,41 +81,78 @@ def _call(typing: Any, function: Any, first: Any, second: Any, rest: Any) -> Any
 
 
 @helper
-def _take_job(board: Words, thread: int) -> bool:
-    if _atomic_read(board + WAITING) <= 0:
+def _take_job(board: Words, thread: int, owner: int) -> bool:
+    """A thread takes its own share of the jobs from the front, and then others' from the back."""
+    desk = board + DESKS + owner * DESK
+    span = _atomic_read(desk + SPAN)
+    if span % END_UNIT >= span >> END_BITS:
         return False
-    left = _atomic_add(board + WAITING, -1)
-    if left <= 0:
+    span = _atomic_add(desk + SPAN, 1 if owner == thread else -END_UNIT)
+    if span % END_UNIT >= span >> END_BITS:
         return False
-    launch, scratch = as_words(board[LAUNCH]), board[SCRATCH] + thread * board[SCRATCH_BYTES]
-    _call(launch[FUNCTION], launch[JOBS] - left, scratch, launch + HEADER)
-    _atomic_add(board + DONE, 1)
+    launch, scratch = as_words(desk[LAUNCH]), board[SCRATCH] + thread * board[SCRATCH_BYTES]
+    job = span % END_UNIT if owner == thread else (span >> END_BITS) - 1
+    call(launch[FUNCTION], job, scratch, launch + HEADER)
+    _atomic_add(board + DESKS + thread * DESK + DONE, 1)
     return True
+
+
+@helper
+def _work(board: Words, thread: int) -> None:
+    for turn in range(board[THREADS]):
+        while _take_job(board, thread, (thread + turn) % board[THREADS]):
+            pass
+
+
+@helper
+def _jobs_done(board: Words) -> int:
+    done = 0
+    for thread in range(board[THREADS]):
+        done += _atomic_read(board + DESKS + thread * DESK + DONE)
+    return done
+
+
+@helper
+def _wait(board: Words, looks: int) -> None:
+    if looks > SPINS:
+        call(board[YIELD if looks < SPINS + PATIENCE else SLEEP], NAP_MICROSECONDS, 0, board)
 
 
 @_compile
 def _serve(board: Words, thread: int) -> None:
-    idle = 0
+    looks = 0
     while _atomic_read(board + OPEN):
-        idle = 0 if _take_job(board, thread) else idle + 1
-        if idle:
-            _call(board[YIELD if idle < PATIENCE else SLEEP], NAP_MICROSECONDS, 0, board)
+        looks = 0 if _take_job(board, thread, thread) else looks + 1
+        if looks:
+            _wait(board, looks)
+        else:
+            _work(board, thread)
 
 
 @_compile
 def _run(board: Words, launches: int, count: int) -> None:
-    """The caller waits only for jobs that others have begun, so a busy machine cannot stall it for long."""
+    """The caller waits only for jobs that others have begun, so a busy machine cannot stall it for long.
+
+    A thread gets the same part of every launch, so that what it reads is mostly in its own cache.
+    """
+    threads, goal = board[THREADS], _jobs_done(board)
     for address in range(launches, launches + 8 * WORDS * count, 8 * WORDS):
         launch = as_words(address)
+        jobs = launch[JOBS]
         if not (launch[SHARED] and board[OPEN]):
-            for job in range(launch[JOBS]):
-                _call(launch[FUNCTION], job, board[SCRATCH], launch + HEADER)
+            for job in range(jobs):
+                call(launch[FUNCTION], job, board[SCRATCH], launch + HEADER)
             continue
-        board[LAUNCH], board[DONE] = address, 0
-        _atomic_write(board + WAITING, launch[JOBS])
-        while _atomic_read(board + DONE) < launch[JOBS]:
-            if not _take_job(board, 0):
-                _call(board[YIELD], 0, 0, board)
+        for thread in range(threads - 1, -1, -1):
+            desk = board + DESKS + thread * DESK
+            first, end = -(-thread * jobs // threads), -(-(thread + 1) * jobs // threads)
+            desk[LAUNCH] = address
+            _atomic_write(desk + SPAN, first + end * END_UNIT)
+        _work(board, 0)
+        goal, looks = goal + jobs, 0
+        while _jobs_done(board) < goal:
+            looks = min(looks + 1, SPINS + 1)
+            _wait(board, looks)
 
 
 _run_launches = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(_run.address)
@@ -121,6 +164,11 @@ def threads_for(work: int) -> int:
     return 1 if work < PARALLEL_WORK else min(pool.size, 2 * work // PARALLEL_WORK)
 
 
+def jobs_for(threads: int) -> int:
+    """Enough that a thread on a faster or freer core can take over some of another's."""
+    return 1 if threads == 1 else JOBS_PER_THREAD * threads
+
+
 class Kernel:
     """Decorates `function(job, scratch, *arguments)`, whose annotations are `int` or `simd`'s pointers.
 
@@ -129,21 +177,14 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], **options: Any) -> None:
         self.compiled = _compile(function, **options)
-        self.pack = struct.Struct(f"{HEADER + len(inspect.signature(function).parameters) - 2}q").pack_into
 
-    def launch(self, jobs: int, threads: int, scratch_floats: int, *arguments: int) -> None:
+    def launch(
+        self, jobs: int, threads: int, scratch_floats: int, *arguments: int, alive: Any = None
+    ) -> None:
         """Runs jobs 0 to `jobs` − 1. Each thread has its own uninitialised, aligned scratch memory."""
-        launch = Launch(self, jobs, threads, scratch_floats, arguments)
+        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, arguments, alive)
         note(launch)
         Launches([launch])()
-
-
-class Launch(NamedTuple):
-    kernel: Kernel
-    jobs: int
-    threads: int
-    scratch_floats: int
-    arguments: tuple[int, ...]
 
 
 class Launches:
@@ -151,36 +192,11 @@ class Launches:
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self.table, self.count = (ctypes.c_int64 * (WORDS * len(launches)))(), len(launches)
-        self.scratch_floats = 0
-        for index, (kernel, jobs, threads, scratch, arguments) in enumerate(launches):
-            shared = threads > 1 and jobs > 1
-            kernel.pack(self.table, 8 * WORDS * index, jobs, shared, kernel.compiled.address, *arguments)
+        self.scratch_floats, self.alive = 0, [launch.alive for launch in launches]
+        for index, (function, jobs, threads, scratch, arguments, _) in enumerate(launches):
+            words = (jobs, threads > 1 and jobs > 1, function, *arguments)
+            struct.pack_into(f"{len(words)}q", self.table, 8 * WORDS * index, *words)
             self.scratch_floats = max(self.scratch_floats, scratch + -scratch % LANES)
 
     def __call__(self) -> None:
         _run_launches(pool.ready(4 * self.scratch_floats, _serve_launches), self.table, self.count)
-
-
-@intrinsic
-def _address(typing: Any, pointer: Any) -> Any:
-    return types.int64(pointer), lambda context, builder, signature, values: builder.ptrtoint(
-        values[0], ir.IntType(64)
-    )
-
-
-@Kernel
-def _follow(member: int, scratch: Floats, members: int, count: int, launches: Words) -> None:
-    for index in range(count):
-        launch = launches + index * WORDS
-        share = launch[JOBS] // members
-        for job in range(member * share, (member + 1) * share):
-            _call(launch[FUNCTION], job, _address(scratch), launch + HEADER)
-
-
-class Chain(Launches):
-    """Here a thread takes one member through all the launches, while its data is in the cache."""
-
-    def __init__(self, launches: Sequence[Launch], members: int) -> None:
-        self.followed = followed = Launches(launches)
-        arguments = (members, followed.count, ctypes.addressof(followed.table))
-        super().__init__([Launch(_follow, members, members, followed.scratch_floats, arguments)])

@@ -3,21 +3,25 @@
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..replay.loops import FOLDS, MOST_AXES, Loop, loop
+from ..replay.recording import Launch
 from ..threads import pool
-from .launch import Chain, Kernel, Launch, Launches
+from .chain import Chain, Shared
+from .launch import Kernel, Launches, jobs_for, threads_for
 from .simd import Doubles, Flags, Floats, Words
 
 MOST_BYTES = 2**27
 # Cells per member up to which exp and its like, which the compiler leaves scalar, beat a call to torch.
 MOST_COSTLY = 2**13
 SHORT_ROW = 8
+# About how many multiply-adds of a matrix product take as long as one cell of a loop.
+CELL_WORK, COSTLY_CELL_WORK = 32, 128
 
 _NAMES = {torch.float32: "float32", torch.float64: "float64", torch.int64: "int64", torch.bool: "uint8"}
 _POINTERS = {"float32": Floats, "float64": Doubles, "int64": Words, "uint8": Flags}
@@ -38,41 +42,56 @@ def run(member: int, scratch: Floats, table: Words, {parameters}) -> None:
 
 
 def suits(loop: Loop) -> bool:
-    return loop.tensors[0][0].numel() <= MOST_COSTLY or not any(name in loop.formula for name in _FUNCTIONS)
+    return loop.tensors[0][0].numel() <= MOST_COSTLY or not _is_costly(loop)
 
 
-def chain(runs: Sequence[Sequence[Loop | Launch]], members: int) -> list[Callable[[], None]]:
-    calls: list[Any] = []
+def _is_costly(loop: Loop) -> bool:
+    return any(name in loop.formula for name in _FUNCTIONS)
+
+
+def chain(runs: list[list[Any]], members: int, let_go: Callable[[], dict[int, int]]) -> list[Launches]:
     for run in runs:
-        tables: list[Any] = []
-        launches = [each for step in run for each in _launches(step, tables)]
-        # With too few members to go round, the threads share each launch instead.
-        calls.append(Chain(launches, members) if members >= pool.size else Launches(launches))
-        calls[-1].alive = tables
-    return calls
+        run[:] = [launch for step in run for launch in _launches(step)]  # which hold no tensors
+    passing = let_go()
+    return [(Chain if members >= pool.size else Shared)(run, members, passing) for run in runs]
 
 
-def _launches(step: Loop | Launch, tables: list[Any]) -> Iterator[Launch]:
+def _launches(step: Loop | Launch) -> Iterator[Launch]:
     if isinstance(step, Launch):
         yield step
         return
     out, operands = step.tensors[0], step.operands
     if step.fold:
         once = out[tuple(slice(None if stride else 1) for stride in out.stride())]
-        yield from _launches(loop("a", once, FOLDS[step.fold][0]), tables)
+        fill = loop("a", once, FOLDS[step.fold][0])
+        yield from (each._replace(alive=(each.alive, fill.tensors[1])) for each in _launches(fill))
     axes = [(1, [0] * len(operands))] * MOST_AXES + step.axes()
     if axes[-1][0] < SHORT_ROW:
         axes.sort(key=lambda axis: axis[0])
-    sizes, strides = zip(*axes[-MOST_AXES:], strict=True)
-    table = [*sizes, step.step, step.count]
-    for at, tensor in enumerate(operands):
-        table += [tensor.stride(0), *(axis[at] for axis in strides)]
-    tables += [step, array := np.array(table, np.int64)]
+    axes = [(len(out), [tensor.stride(0) for tensor in operands]), *axes[-MOST_AXES:]]
+    threads = threads_for(out.numel() * (COSTLY_CELL_WORK if _is_costly(step) else CELL_WORK))
+    if len(out) == 1 and threads > 1:
+        axes = _in_parts(axes, jobs_for(threads))
+    (jobs, *sizes), strides = zip(*axes, strict=True)
+    table = [*sizes, step.step, step.count, *(axis[at] for at in range(len(operands)) for axis in strides)]
+    array = np.array(table, np.int64)
     # The compiler uses vectors only if it knows the innermost strides.
     known = tuple(strides[-1]) if max(strides[-1]) <= 1 else None
     types = tuple(_NAMES[tensor.dtype] for tensor in operands)
     kernel = _kernel(step.formula, _NAMES[step.kind], types, known, step.fold, step.indexed)
-    yield Launch(kernel, len(out), 1, 0, (array.ctypes.data, *(tensor.data_ptr() for tensor in operands)))
+    addresses = (array.ctypes.data, *(tensor.data_ptr() for tensor in operands))
+    yield Launch(kernel.compiled.address, jobs, threads, 0, addresses, array)
+
+
+def _in_parts(axes: list[tuple[int, list[int]]], most: int) -> list[tuple[int, list[int]]]:
+    """In a lone member's place, equal parts of the output's outermost axis that will divide."""
+    for at in sorted(range(1, len(axes)), key=lambda at: -axes[at][1][0]):
+        size, strides = axes[at]
+        parts = max(count for count in range(1, most + 1) if size % count == 0)
+        if strides[0] and parts > 1:
+            first = (parts, [stride * size // parts for stride in strides])
+            return [first, *axes[1:at], (size // parts, strides), *axes[at + 1 :]]
+    return axes
 
 
 @functools.cache

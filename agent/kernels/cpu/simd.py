@@ -165,6 +165,13 @@ def as_words(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
+def address_of(typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, signature, values: builder.ptrtoint(
+        values[0], ir.IntType(64)
+    )
+
+
+@intrinsic
 def as_double(typing: Any, word: Any) -> Any:
     """Undoes `arguments.bits`."""
     return types.float64(types.int64), lambda context, builder, signature, values: builder.bitcast(

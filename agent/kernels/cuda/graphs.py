@@ -13,8 +13,8 @@ def _side_stream(device: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def capture(function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
-    """The function's outputs, and a call that computes them again in place."""
+def capture(function: Callable[[], Any]) -> tuple[Any, Callable[..., None]]:
+    """The function's outputs, and a call that computes them again in place, any number of times."""
     main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
     graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
     # Freeing an earlier run's graph in the middle of a capture would spoil it.
@@ -38,7 +38,8 @@ def capture(function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
             gc.enable()
         main.wait_stream(side)
 
-    def replay(alive: object = function) -> None:  # the function owns memory that the graph uses
-        graph.replay()
+    def replay(times: int = 1, alive: object = function) -> None:  # which owns memory that the graph uses
+        for _ in range(times):
+            graph.replay()
 
     return outputs, replay

@@ -50,7 +50,7 @@ def suits(loop: Loop) -> bool:
     return loop.tensors[0][0].numel() <= MOST_CELLS
 
 
-def chain(runs: Sequence[Sequence[Loop]], members: int) -> list[Callable[[], None]]:
+def chain(runs: Sequence[Sequence[Loop]], members: int, let_go: object) -> list[Callable[[], None]]:
     if not runs:
         return []
     numbers: dict[str, int] = {}

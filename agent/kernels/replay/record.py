@@ -1,7 +1,8 @@
 """Notes down what a call of torch code does, as loops where they serve and as torch's own calls elsewhere."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -30,8 +31,11 @@ class Backend(Protocol):
     def suits(self, loop: Loop) -> bool:
         """Whether the loop would be about as fast as torch's own operation."""
 
-    def chain(self, runs: Sequence[Sequence[Any]], members: int) -> list[Callable[[], None]]:
-        """For each run of loops and kernel launches, one call that does it all."""
+    def chain(self, runs: list[list[Any]], members: int, let_go: Callable[[], dict[int, int]]) -> list[Any]:
+        """For each run of loops and kernel launches, one call that does it all.
+
+        `let_go` frees the intermediate results that nothing else holds, and gives their addresses and sizes.
+        """
 
 
 class Recorder(TorchDispatchMode):
@@ -47,6 +51,7 @@ class Recorder(TorchDispatchMode):
         self.steps: list[Any] = []
         self.alive: dict[int, Any] = {}
         self.bytes = 0
+        self.made: set[int] = set()
         self.written: set[int] = set()
         self.shared: set[int] = set()
         self.constants: dict[int, Tensor] = {}
@@ -55,8 +60,8 @@ class Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operation would spend seconds importing it
 
-    def record(self, function: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
-        """The function's outputs, and a call that computes them again in place."""
+    def record(self, function: Callable[[], Any]) -> tuple[Any, Callable[..., None]]:
+        """The function's outputs, and a call that computes them again in place, any number of times."""
         current.steps = self.steps
         try:
             with torch.autograd.set_multithreading_enabled(False), self:
@@ -64,13 +69,28 @@ class Recorder(TorchDispatchMode):
         finally:
             current.steps = None
         groups = [(plain, list(steps)) for plain, steps in itertools.groupby(self.steps, callable)]
-        chains = iter(self.backend.chain([steps for plain, steps in groups if not plain], self.members))
+        self.steps = []
+        self.runs = [steps for plain, steps in groups if not plain]
+        chains = iter(self.backend.chain(self.runs, self.members, self._let_go if len(groups) == 1 else dict))
         self.calls = [call for plain, steps in groups for call in (steps if plain else [next(chains)])]
         return outputs, self.replay
 
-    def replay(self) -> None:
-        for call in self.calls:
-            call()
+    def _let_go(self) -> dict[int, int]:
+        freed = {}
+        for place in self.made & self.written:
+            size, storage = self.alive[place].nbytes(), weakref.ref(self.alive.pop(place))
+            self.alive[place] = storage()
+            if self.alive[place] is None:
+                freed[place] = size
+        return freed
+
+    def replay(self, times: int = 1) -> None:
+        if len(self.calls) == 1 and (repeat := getattr(self.calls[0], "repeat", None)):
+            repeat(times)
+            return
+        for _ in range(times):
+            for call in self.calls:
+                call()
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, operation._schema
@@ -109,6 +129,7 @@ class Recorder(TorchDispatchMode):
 
     def _keep(self, made: list[Tensor], read: Iterator[Tensor]) -> None:
         self.alive |= {_place(tensor): tensor.untyped_storage() for tensor in (*made, *read)}
+        self.made.update(map(_place, made))
         self.bytes += sum(tensor.nbytes for tensor in made)
         if self.bytes > self.backend.MOST_BYTES:
             raise TooLargeError
@@ -131,6 +152,9 @@ class Recorder(TorchDispatchMode):
         if shared & self.written:
             return []
         self.shared |= shared
+        workings = [loop.tensors[0] for loop in loops if _place(loop.tensors[0]) not in self.alive]
+        self._keep(workings, (each for loop in loops for each in loop.operands))
+        self.written.update(map(_place, workings))
         return loops
 
     def _is_own(self, loop: Loop, operand: int) -> bool:

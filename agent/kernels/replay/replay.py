@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ...settings.notices import brief, notify
 from ..cuda import graphs
@@ -25,14 +26,21 @@ class Stateful(Protocol):
 
 
 class _Recording(NamedTuple):
-    inputs: list[Tensor | None]
-    outputs: Callable[[], Any]
-    replay: Callable[[], None]
+    inputs: list[Tensor]
+    outputs: Any
+    names: list[str]  # of the outputs' columns, if they are scalars
+    replay: Callable[..., None]
     watch: Watch
+
+    def __call__(self, arguments: Sequence[Tensor | None], times: int = 1) -> Any:
+        if self.inputs:
+            torch._foreach_copy_(self.inputs, [each for each in arguments if each is not None])
+        self.replay(times)
+        return self.outputs
 
 
 class Replay:
-    """`function` takes tensors. It returns a tensor that the next call may overwrite, scalars, or nothing.
+    """`function` takes tensors. It returns tensors that the next call may overwrite, scalars, or nothing.
 
     Scalars are a dict of tensors `[M]`, and are the caller's to keep.
 
@@ -54,38 +62,43 @@ class Replay:
         self._changes = 0
 
     def __call__(self, *arguments: Tensor | None, times: int = 1) -> Any:
-        key = tuple(None if each is None else each.shape for each in arguments)
-        if key in self.recordings and (name := self.recordings[key].watch.changed()):
-            self.recordings.clear()
-            self._changes += 1
-            if self._changes > MOST_CHANGES:
-                self._give_up(f"reads the Python value `{name}`, which changes")
+        self._forget_if_stale()
         if self.device is None:
             return [self.function(*arguments) for _ in range(times)][-1]
-        if key not in self.recordings:
-            outputs = self._first_call(self.device, key, arguments)
-            return outputs if times == 1 else self(*arguments, times=times - 1)
-        inputs, outputs, replay, _ = self.recordings[key]
-        for static, given in zip(inputs, arguments, strict=True):
-            if static is not None and given is not None:
-                static.copy_(given)
-        for _ in range(times):
-            replay()
-        return outputs()
+        if recording := self.recordings.get(_key(arguments)):
+            return _unpacked(recording.names, recording(arguments, times))
+        outputs = self._first_call(self.device, arguments)
+        return outputs if times == 1 else self(*arguments, times=times - 1)
 
-    def _first_call(self, device: torch.device, key: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
+    def mean_over(self, arguments: Sequence[Tensor]) -> dict[str, Tensor]:
+        """The mean of the scalars from one call on each argument, with little Python between the calls."""
+        self._forget_if_stale()
+        rows = []
+        for argument in arguments:
+            if recording := self.recordings.get((argument.shape,)):
+                names, row = recording.names, recording([argument]).clone()
+            else:
+                names, row = _packed(self(argument))
+            rows.append(row)
+        means: dict[str, Tensor] = _unpacked(names, torch.stack(rows).mean(0))
+        return means
+
+    def _forget_if_stale(self) -> None:
+        for recording in self.recordings.values():
+            if name := recording.watch.changed():
+                self.recordings.clear()
+                self._changes += 1
+                if self._changes > MOST_CHANGES:
+                    self._give_up(f"reads the Python value `{name}`, which changes")
+                return
+
+    def _first_call(self, device: torch.device, arguments: Sequence[Any]) -> Any:
         inputs = [each if each is None else each.contiguous().clone() for each in arguments]
         names: list[str] = []
 
-        def call() -> Tensor | None:
-            result = self.function(*inputs)
-            if isinstance(result, dict):
-                names[:] = result
-                result = torch.stack([value.detach() for value in result.values()], 1)
+        def call() -> Any:
+            names[:], result = _packed(self.function(*inputs))
             return result
-
-        def unpacked(result: Any) -> Any:
-            return dict(zip(names, result.clone().unbind(1), strict=True)) if names else result
 
         watch = Watch()
         before, places = self._snapshot(), self._places()
@@ -102,7 +115,11 @@ class Replay:
             outputs, replay = _record(call, self.members, device, partial(self._restore, before))
             self._restore(before)
             replay()
-            _require_close([{"result": outputs}, *self._snapshot()], [{"result": wanted}, *after])
+            for got, right in zip(tree_leaves(outputs), tree_leaves(wanted), strict=True):
+                _require_close("result", got, right)
+            for part, state in zip(self.state, after, strict=True):
+                for name, got in part.state_dict().items():
+                    _require_close(name, got.cpu(), state[name])
         except Exception as error:  # drivers and libraries raise many kinds
             self._restore(after)
             if isinstance(error, TooLargeError):
@@ -111,9 +128,10 @@ class Replay:
                 self._give_up(
                     str(error) if isinstance(error, NotReplayableError) else f"failed ({brief(error)})"
                 )
-            return unpacked(wanted)
-        self.recordings[key] = _Recording(inputs, partial(unpacked, outputs), replay, watch)
-        return unpacked(outputs)
+            return _unpacked(names, wanted)
+        given = [each for each in inputs if each is not None]
+        self.recordings[_key(arguments)] = _Recording(given, outputs, names, replay, watch)
+        return _unpacked(names, outputs)
 
     def _give_up(self, cause: str) -> None:
         notify(f"note: the {self.title} runs without replay, and so more slowly, because it {cause}. {CURE}")
@@ -136,9 +154,24 @@ class Replay:
             part.load_state_dict(state)
 
 
+def _key(arguments: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    return tuple([None if each is None else each.shape for each in arguments])
+
+
+def _packed(result: Any) -> tuple[list[str], Any]:
+    """Scalars become their names and one tensor."""
+    if not isinstance(result, dict):
+        return [], result
+    return list(result), torch.stack([value.detach() for value in result.values()], 1)
+
+
+def _unpacked(names: list[str], result: Any) -> Any:
+    return dict(zip(names, result.clone().unbind(1), strict=True)) if names else result
+
+
 def _record(
     call: Callable[[], Any], members: int, device: torch.device, rewind: Callable[[], None]
-) -> tuple[Any, Callable[[], None]]:
+) -> tuple[Any, Callable[..., None]]:
     if device.type == "cpu":
         return Recorder(_backend("cpu"), members, device).record(call)
     outputs = replay = None
@@ -153,9 +186,7 @@ def _backend(name: str) -> Any:
     return importlib.import_module(f"..{name}.loops", __package__)  # late, as each needs its compiler
 
 
-def _require_close(replayed: list[dict[str, Any]], eager: list[dict[str, Any]]) -> None:
-    for got, wanted in zip(replayed, eager, strict=True):
-        for name, tensor in got.items():
-            # Loops add up in another order than torch does.
-            if tensor is not None and not torch.allclose(tensor, wanted[name], 1e-3, 1e-4, equal_nan=True):
-                raise NotReplayableError(f"gave another `{name}` when replayed")
+def _require_close(name: str, replayed: Tensor | None, eager: Tensor) -> None:
+    # Loops add up in another order than torch does.
+    if replayed is not None and not torch.allclose(replayed, eager, 1e-3, 1e-4, equal_nan=True):
+        raise NotReplayableError(f"gave another `{name}` when replayed")

@@ -8,6 +8,7 @@ import random
 import sys
 import types
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -60,6 +61,7 @@ class Watch:
     def __init__(self) -> None:
         self.restless: str | None = None  # a call that no replay could stand in for
         self._values: dict[tuple[int, str], tuple[str, Callable[[], Any], Any]] = {}
+        self._entered: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # a table, a name in it, its value
         self._seen: dict[tuple[int, int], Any] = {}
         self._imports = 0
 
@@ -77,12 +79,18 @@ class Watch:
             self._seen.clear()
             self._readers = [read for _, read, _ in self._values.values()]
             self._first = [value for _, _, value in self._values.values()]
+            self._columns = [[entry[at] for entry in self._entered.values()] for at in range(3)]
 
     def changed(self) -> str | None:
         """The name of a value that is no longer what it was when first read."""
-        if _all_same(list(map(operator.call, self._readers)), self._first):
-            return None
-        return next(name for name, read, value in self._values.values() if not _same(read(), value))
+        tables, names, values = self._columns
+        with suppress(KeyError):  # this runs at every step, so the usual case stays in C
+            entries_stand = all(map(operator.is_, map(operator.getitem, tables, names), values))
+            if entries_stand and _all_same(list(map(operator.call, self._readers)), self._first):
+                return None
+        now = [(name, table.get(name, _ABSENT), value) for table, name, value in self._entered.values()]
+        now += [(name, read(), value) for name, read, value in self._values.values()]
+        return next((name for name, found, value in now if not _same(found, value)), None)
 
     def _event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         code, module, caller = frame.f_code, frame.f_globals.get("__name__", ""), frame.f_back
@@ -118,8 +126,8 @@ class Watch:
     def _entries(self, table: Any, code: types.CodeType, names: Collection[str], owner: Any = None) -> None:
         for name in names:
             if name in table:
-                value = self._keep(owner or table, name, partial(table.get, name, _ABSENT))
-                self._follow(name, value, code, names)
+                entry = self._entered.setdefault((id(owner or table), name), (table, name, table[name]))
+                self._follow(name, entry[2], code, names)
 
     def _follow(self, name: str, value: Any, code: types.CodeType, names: Collection[str]) -> None:
         if isinstance(value, (Tensor, *_PLAIN)) or (id(value), id(code)) in self._seen:

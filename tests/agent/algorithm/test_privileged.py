@@ -51,10 +51,10 @@ def test_the_state_reaches_the_network_through_the_actors_advantages_alone(tmp_p
 def test_advantages_bootstrap_from_the_state_behind_a_time_limit(tmp_path, monkeypatch):
     seen, assess = [], targets.assess
 
-    def with_the_state_as_value(network, rollout, settings, critic):
+    def with_the_state_as_value(network, rollout, settings, critic, times):
         seen.append((rollout.rewards[0].clone(), rollout.next_states[0, ..., 0].clone()))
-        seen.append(assess(network, rollout, settings, lambda outputs, states: states).advantages[0])
-        return assess(network, rollout, settings, critic)
+        seen.append(assess(network, rollout, settings, lambda outputs, states: states, times).advantages[0])
+        return assess(network, rollout, settings, critic, times)
 
     monkeypatch.setattr(targets, "assess", with_the_state_as_value)
     train(Lottery, tmp_path, privileged_critic=True, gamma=0.5, total_steps=32, kernels="reference", **RAW)

@@ -8,11 +8,12 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from agent.algorithm import targets
 from agent.kernels import REFERENCE
 from agent.run.storage import checksum
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting
 from tests.agent.kernels.host import cuda_loops_on_host, cuda_module, host_kernels, needs_linux
-from tests.support import collect, cpu_kernels, replayed
+from tests.support import collect, cpu_kernels, replayed, trainer_for
 
 SHORT = {"rollout_steps": 4, "epochs": 1}
 MASKED_SETTINGS = {"encoder": "skip", "hidden_size": 19, "clip_value": True}
@@ -42,13 +43,28 @@ def test_on_the_cpu(layout, settings):
     assert_trains_as_the_reference(layout, cpu_kernels(), **settings)
 
 
+def test_the_targets_are_replayed_unless_a_time_limit_cuts_into_the_rollout():
+    ours, plain = (
+        trainer_for("tmaze_2", each, seeds=2, env_kwargs={"max_steps": 16}, rollout_steps=4, clip_value=True)
+        for each in ("compiled", "reference")
+    )
+    usual = set()
+    for _ in range(12):
+        assert_close(ours.update(), plain.update(), atol=1e-4, rtol=1e-3)
+        assert_close(ours.samples[:4], plain.samples[:4], atol=1e-4, rtol=1e-3)
+        usual.add(targets.unseen_times(ours.collector.rollout, ours.settings) is targets.LAST)
+    assert usual == {True, False} and ours.replayed_assess.recordings and ours.replayed_summary.recordings
+    (rollout,) = ours.collector.replayed_step.recordings.values()
+    assert len(rollout.replay.__self__.calls) == 1  # the task's step is within the compiled chain
+
+
 @needs_linux
 @pytest.mark.parametrize(
     ("layout", "settings", "falling"),
     [
         (MASKED, MASKED_SETTINGS, False),
         (MASKED, MASKED_SETTINGS, True),
-        (CONTINUOUS, {"seeds": 1, "capturable": False}, True),
+        (CONTINUOUS, {"seeds": 1, "capturable": False, "time_limit_terminal": True}, True),
     ],
 )
 def test_with_the_cuda_backend_whose_source_nvrtc_compiles(layout, settings, falling):

@@ -96,13 +96,13 @@ def test_members_may_differ_in_the_discount_the_clip_the_lambdas_and_the_losss_w
 @pytest.mark.parametrize(("num_envs", "minibatches"), [(1, 4), (5, 4), (4, 1)])
 def test_every_sequence_is_used_once_per_epoch(num_envs, minibatches, monkeypatch):
     trainer = trainer_for(toy("Counter"), "reference", num_envs=num_envs, minibatches=minibatches, epochs=3)
-    used, descend = [], trainer.replayed_descend
+    used, descend = [], trainer.descend
 
     def spy(envs):
         used.append(envs[0].tolist())
         return descend(envs)
 
-    monkeypatch.setattr(trainer, "replayed_descend", spy)
+    monkeypatch.setattr(trainer.replayed_descend, "function", spy)
     trainer.update()
     assert len(used) == 3 * min(num_envs, minibatches) and all(used)
     epochs = torch.tensor([env for envs in used for env in envs]).view(3, num_envs)

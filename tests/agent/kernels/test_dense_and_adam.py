@@ -59,6 +59,14 @@ def test_dense(fused, draw, rows, depth, width, relu):
     )
 
 
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("rows", [512, 770, 1025, 4096])
+@on_the_cpu
+def test_a_lone_members_many_rows_are_summed_in_parts(fused, draw, rows, relu):
+    inputs = [draw.signed(1, rows, 21), draw.signed(1, 21, 35), draw.signed(1, 1, 35)]
+    compare(lambda kernels, *leaves: kernels.dense(*leaves, relu), fused, inputs)
+
+
 @on_the_cpu
 def test_dense_takes_any_strides_and_refuses_other_shapes(fused, draw):
     inputs = (

@@ -27,13 +27,13 @@ def test_of_the_kernels(members):
         assert_identical(run(), serial)
 
 
-@pytest.mark.parametrize("seeds", [1, 3])
-def test_of_replayed_training(monkeypatch, seeds):
+@pytest.mark.parametrize(("seeds", "num_envs"), [(1, 4), (3, 4), (1, 64)])
+def test_of_replayed_training(monkeypatch, seeds, num_envs):
     monkeypatch.setattr(launch, "PARALLEL_WORK", 1000)
 
     def weights(threads):
         with using_threads(threads, for_torch=False):
-            trainer = trained("tmaze_2", 2, seeds=seeds, hidden_size=40, rollout_steps=16)
+            trainer = trained("tmaze_2", 2, seeds=seeds, hidden_size=40, rollout_steps=16, num_envs=num_envs)
         assert replayed(trainer) == (True, True)
         return trainer.optimizer.weights
 

@@ -96,11 +96,11 @@ class PtxBatch(CpuBatch):
         super().__init__(task, members, num_envs)
         command = ["g++", "-w", "-fwrapv", "-shared", "-fPIC", "-x", "c++", "-", "-o", folder / "task.so"]
         subprocess.run(command, input=translate(ptx), text=True, check=True)
-        self._library, self._kernel = ctypes.CDLL(folder / "task.so"), self._launch
+        self._library, self._task = ctypes.CDLL(folder / "task.so"), task
 
-    def _launch(self, *arguments):
-        words = []
-        for each in arguments:
+    def _run(self, mode, actions):
+        task, flat, words = self._task, actions.numpy().ravel(), []
+        for each in (mode, flat, int(task.max_steps), task.settings, task.tables, *self._stepper.slots):
             if isinstance(each, np.ndarray):  # as numba passes an array
                 words += [0, 0, each.size, each.itemsize, each.ctypes.data, *each.shape, *each.strides]
             else:

@@ -143,11 +143,11 @@ import sys
 from envs.tasks import make_task, task_env
 task = make_task(sys.argv[1])
 assert not {"numba", "torch"} & set(sys.modules)
-from envs.tasks.kernel import cpu_kernel
+from envs.tasks.cpu import cpu_kernel
 env = task_env(task)
 env.reset(seed=0)
 rewards = [env.step(action)[1] for action in [2] * (int(task.settings[0]) + 1) + [1]]
-print(len(cpu_kernel(task.rules).stats.cache_hits), rewards[-1])
+print(cpu_kernel(task.rules).cache_hits, rewards[-1])
 """
 
 

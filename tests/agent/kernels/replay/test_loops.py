@@ -6,7 +6,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from agent.kernels.cpu import launch
 from agent.kernels.replay import loops, record, replay
+from agent.kernels.threads import using_threads
 from tests.agent.kernels.host import cuda_loops_on_host, needs_linux
 from tests.support import CPU
 
@@ -70,7 +72,7 @@ def across_cells(x, y, flags, index):
 
 
 def replayed(function, members, backend, **form):
-    """Records on some numbers, and checks replays on others. Returns the steps that were recorded."""
+    """Records on some numbers, and checks replays on others. Counts runs of loops and torch's calls."""
     given = draw(0, members, **form)
     with nullcontext() if backend == "cpu" else cuda_loops_on_host(falling=True):
         recorder = record.Recorder(replay._backend("cpu"), members, CPU)
@@ -81,7 +83,7 @@ def replayed(function, members, backend, **form):
             tensor.copy_(values)
         again()
         assert_close(outputs, function(*fresh), equal_nan=True, atol=1e-5, rtol=1e-5)
-    return recorder.steps
+    return len(recorder.runs), len(recorder.calls) - len(recorder.runs)
 
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=needs_linux)])
@@ -96,15 +98,43 @@ def test_every_operation_that_has_loops(backend, monkeypatch):
         return loops.lower(name, out, given)
 
     monkeypatch.setattr(record, "lower", lower)
-    steps = replayed(lambda *given: cell_by_cell(*given) | across_cells(*given), 2, backend)
-    assert [step for step in steps if not isinstance(step, loops.Loop)] == []
+    assert replayed(lambda *given: cell_by_cell(*given) | across_cells(*given), 2, backend) == (1, 0)
     assert {*loops.FORMULAS, *loops.TESTS, *loops._RULES} <= lowered
 
 
 @BACKENDS
 def test_one_member_with_strided_inputs(backend):
-    steps = replayed(across_cells, 1, backend, strided=True)
-    assert all(isinstance(step, loops.Loop) for step in steps)
+    assert replayed(across_cells, 1, backend, strided=True) == (1, 0)
+
+
+@BACKENDS
+def test_one_members_long_sums_go_in_two_stages(backend):
+    def tall(x, y, flags, index):
+        rows = x.view(1, 1, 33, 1)[:, :, :32] * torch.linspace(0.1, 1, 512).view(1, 256, 1, 2)
+        return rows.mean(1), rows.amax(1, keepdim=True), rows.sum(1) / 256
+
+    assert replayed(tall, 1, backend) == (1, 0)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_threads_that_share_out_members_or_loops_get_the_same(threads, monkeypatch):
+    monkeypatch.setattr(launch, "PARALLEL_WORK", 10)
+    with using_threads(threads, for_torch=False):
+        for members in (1, 3):
+            assert replayed(across_cells, members, "cpu") == (1, 0)
+
+
+def test_an_intermediate_result_that_the_function_keeps_stays_up_to_date():
+    x, kept = torch.ones(2, 9), []
+
+    def function():
+        kept.append(x + 1)
+        return ((kept[0] * 2) + 3) * 4
+
+    outputs, again = record.Recorder(replay._backend("cpu"), 2, CPU).record(function)
+    x.fill_(2)
+    again()
+    assert (kept[0].unique().tolist(), outputs.unique().tolist()) == ([3], [36])
 
 
 @BACKENDS
@@ -116,4 +146,4 @@ def test_what_crosses_members_or_has_no_loop_is_left_to_torch_in_its_place(backe
         doubled.mul_(y)
         return others, unknown, doubled, torch.tensor([1.0, 2.0, 3.0]).view(3, 1, 1).mul_(x[:, :1, :1])
 
-    assert {isinstance(step, loops.Loop) for step in replayed(mixed, 3, backend)} == {True, False}
+    assert all(replayed(mixed, 3, backend))

@@ -37,6 +37,19 @@ def test_after_the_first_call_the_python_no_longer_runs(monkeypatch):
     assert_close(replay(torch.full((2, 9), 2.0), times=3), torch.full((2, 9), 14.0))
 
 
+def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
+    state = Total()
+
+    def add(x):
+        return {"first": state.total.add_(x * state.factor)[:, 0]}
+
+    replay, terms = replay_of(add, state), [torch.ones(2, 9), torch.ones(2, 1), torch.full((2, 9), 4.0)]
+    assert replay.mean_over(terms)["first"].tolist() == [(1 + 2 + 6) / 3] * 2
+    assert replay.mean_over(terms)["first"].tolist() == [(7 + 8 + 12) / 3] * 2
+    state.factor = 3.0
+    assert replay.mean_over(terms)["first"].tolist() == [(15 + 18 + 30) / 3] * 2
+
+
 @pytest.mark.parametrize("place", ["global", "class", "attribute", "dict", "list", "array", "closure"])
 def test_a_python_value_that_changes_is_never_frozen(place, monkeypatch, capsys):
     state, holder, cell = Total(), SimpleNamespace(inner=SimpleNamespace(factor=1.0)), 1.0
