@@ -1,6 +1,7 @@
 """The one policy for numba's disk cache: it saves time, and is never a reason to fail."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,20 +32,20 @@ def compile_cached(
     # Damage and full disks raise errors of every kind. An error in the function itself recurs below.
     with suppress(Exception):
         folder = Path(str(numba.njit(cache=True)(function).stats.cache_path))
-        files = f"*{function.__qualname__.rpartition('.')[2]}-*.nb[ic]"
+        stem = f"{function.__qualname__.rpartition('.')[2]}-"
+        found = _checksums(folder, stem)
         # numba would run damaged machine code.
-        if any(file.exists() and file.read_bytes() != right for file, right in _checksums(folder, files)):
-            _discard(folder, files)
-        if not any(folder.glob(files)):
+        if not found or any(file.exists() and file.read_bytes() != right for file, right in found):
+            _discard(folder, stem)
             with tempfile.TemporaryFile(dir=folder) as trial:  # meet a full disk before compiling
                 trial.write(bytes(2**18))
         try:
             compiled = build(cache=True)
         except Exception:
-            _discard(folder, files)
+            _discard(folder, stem)
             raise
         with suppress(OSError):
-            for file, checksum in _checksums(folder, files):
+            for file, checksum in _checksums(folder, stem):
                 if not file.exists() or file.read_bytes() != checksum:
                     file.write_bytes(checksum)
         return compiled
@@ -55,10 +56,15 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _checksums(folder: Path, files: str) -> list[tuple[Path, bytes]]:
-    return [(Path(f"{file}.sum"), _digest(file.read_bytes()).encode()) for file in folder.glob(files)]
+def _files(folder: Path, stem: str) -> list[Path]:
+    return [folder / name for name in os.listdir(folder) if stem in name]  # many times faster than `glob`
 
 
-def _discard(folder: Path, files: str) -> None:
-    for file in folder.glob(f"{files}*"):
+def _checksums(folder: Path, stem: str) -> list[tuple[Path, bytes]]:
+    files = (file for file in _files(folder, stem) if file.suffix in (".nbi", ".nbc"))
+    return [(Path(f"{file}.sum"), _digest(file.read_bytes()).encode()) for file in files]
+
+
+def _discard(folder: Path, stem: str) -> None:
+    for file in _files(folder, stem):
         file.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from lambda_discrepancy.envs.batch import Batch
 
 from ..kernels import Kernels, reference, using
 from ..kernels.replay.replay import Replay
-from ..models.members import call
+from ..models.members import Summed, call
 from ..models.minibatch import Minibatch
 from ..models.network import Network
 from ..models.privileged import PrivilegedCritic
@@ -123,7 +123,7 @@ class Trainer:
         """One step of Adam on the sequences `envs [M, n]`."""
         loss, scalars = self.loss(envs)
         # Members share no weights, so the gradient of the sum is each member's own.
-        gradients = torch.autograd.grad(loss, self.parameters, torch.ones_like(loss), materialize_grads=True)
+        gradients = torch.autograd.grad(Summed.apply(loss), self.parameters, materialize_grads=True)
         rates = self.schedules.rates(scalars["policy/kl"].detach())
         norms = self.optimizer.step(gradients, rates, self.settings.max_grad_norm)
         return scalars | {"optimizer/gradient_norm": norms}

@@ -1,5 +1,7 @@
 """The `train.py` command."""
 
+import atexit
+import gc
 import math
 import statistics
 from collections.abc import Sequence
@@ -77,6 +79,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise UsageError("--rerun-best contradicts --resume. Give one of them.")
         scheduling = take(Scheduling, settings)
 
+        # Full collections would go over torch's and numba's objects again and again, for seconds in all.
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        atexit.register(gc.freeze)
         # Late, so that --help does not wait for torch.
         from ..run.resources import TooLargeError
         from ..study.jobs import is_study

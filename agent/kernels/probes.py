@@ -75,7 +75,8 @@ def dense(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
             continue
         leaves = [tensor.requires_grad_() for tensor in inputs]
         outputs = function(*leaves, relu)
-        results += [outputs.detach(), *torch.autograd.grad(outputs, leaves, draw.signed(*outputs.shape))]
+        gradients = torch.autograd.grad((outputs * draw.signed(*outputs.shape)).sum(), leaves)
+        results += [outputs.detach(), *gradients]
     return results
 
 

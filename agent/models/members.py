@@ -66,6 +66,22 @@ def try_to_vectorise(part: nn.Module, *arguments: Any) -> None:
         part.vectorised = False  # type: ignore[assignment]
 
 
+class Summed(torch.autograd.Function):
+    """`Summed.apply(losses [M])` has the gradient of their sum, but no value, which members would wait for.
+
+    Giving `grad` a tensor of ones would do the same, and import sympy.
+    """
+
+    @staticmethod
+    def forward(context: Any, losses: Tensor) -> Tensor:
+        context.members = len(losses)
+        return torch.zeros((), dtype=losses.dtype, device=losses.device)
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> Tensor:
+        return slope.repeat(context.members)
+
+
 class _Method(nn.Module):
     def __init__(self, part: nn.Module, name: str) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # which loads `special` at its first use, and a lone seed has none
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import summary
 
@@ -27,7 +27,11 @@ def mean_point(points: Sequence[Point], env: str) -> Point:
     means = {tag: math.fsum(values) / len(values) for tag, values in samples.items()}
     for tag in _BANDS.keys() & samples.keys():
         count, chart = len(samples[tag]), _chart(env, _BANDS[tag])
-        radius = stdtrit(count - 1, 0.975) * np.std(samples[tag], ddof=1) / count**0.5 if count > 1 else 0
+        radius = (
+            scipy.special.stdtrit(count - 1, 0.975) * np.std(samples[tag], ddof=1) / count**0.5
+            if count > 1
+            else 0
+        )
         means |= {
             chart: means[tag],
             f"{chart}_low": means[tag] - radius,

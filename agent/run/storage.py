@@ -1,13 +1,13 @@
 """The checkpoint file: written atomically, with a version and a checksum, and read without running code."""
 
 import hashlib
-import io
 import os
 import warnings
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -24,11 +24,17 @@ class DamagedError(UsageError):
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
-    """Whatever happens, `path` holds either what it held before or all of `data`."""
+    with _replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """Whatever happens, `path` holds either what it held before or all that the block writes."""
     partial = path.with_name(path.name + ".partial")
     try:
         with open(partial, "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
@@ -52,11 +58,12 @@ def write_error(path: Path, error: OSError) -> RunError:
 
 def write(path: Path, content: dict[str, Any]) -> None:
     """`content` has been through `copied`."""
-    buffer = io.BytesIO()
-    torch.save(
-        {"format": FORMAT, "version": VERSION, "checksum": checksum(content), "content": content}, buffer
-    )
-    write_atomically(path, buffer.getbuffer())
+    stored = {"format": FORMAT, "version": VERSION, "checksum": checksum(content), "content": content}
+    with _replacing(path) as file:
+        try:
+            torch.save(stored, file)
+        except RuntimeError as error:  # which torch raises on top of the disk's own
+            raise error.__context__ or error from None
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -107,3 +107,15 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(run, tmp_path, monkeypatch)
     assert newest(copy).steps == [192, 192]
     assert Checkpoint.load(copy / "best.pt").training is None
     assert not list(copy.glob("*.partial"))
+
+
+def test_a_disk_that_fills_half_way_through_a_tensor_is_named_as_the_cause(tmp_path):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, before[1]))
+    try:
+        with pytest.raises(RunError, match=r"cannot write .*: File too large"):
+            storage.write(tmp_path / "large.pt", {"weights": torch.zeros(10**6)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not any(tmp_path.iterdir())
