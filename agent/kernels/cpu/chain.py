@@ -1,7 +1,4 @@
-"""Two ways to run a replay's launches: the threads share out the members, or the jobs of each launch.
-
-`passing` has the address and size of each result that only these launches use. Those move into an arena.
-"""
+"""Two ways to run a replay's launches: the threads share out the members, or the jobs of each launch."""
 
 import ctypes
 from collections.abc import Sequence
@@ -38,8 +35,8 @@ def _follow(
 class Chain(Launches):
     """A thread takes one member through all the launches, with the arena in its own scratch memory."""
 
-    def __init__(self, launches: Sequence[Launch], members: int, passing: dict[int, int]) -> None:
-        arena = arena_for(launches, passing, members)
+    def __init__(self, launches: Sequence[Launch], members: int) -> None:
+        arena = arena_for(launches, members, parts=members)
         followed = Launches(arena.launches)
         addresses = ctypes.addressof(followed.table), arena.shares.ctypes.data
         arguments = (1, members, followed.count, *addresses, arena.size)
@@ -56,8 +53,8 @@ class Chain(Launches):
 class Shared(Launches):
     """The threads share each launch's jobs, and one arena."""
 
-    def __init__(self, launches: Sequence[Launch], members: int, passing: dict[int, int]) -> None:
-        arena = arena_for(launches, passing, 1)
+    def __init__(self, launches: Sequence[Launch], members: int) -> None:
+        arena = arena_for(launches, members, parts=1)
         super().__init__(arena.launches)
         self.memory = torch.empty(arena.size, dtype=torch.uint8, device="cpu")
         arguments = np.ctypeslib.as_array(self.table).reshape(-1, WORDS)[:, HEADER:]

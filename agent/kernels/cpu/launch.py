@@ -193,7 +193,7 @@ class Launches:
     def __init__(self, launches: Sequence[Launch]) -> None:
         self.table, self.count = (ctypes.c_int64 * (WORDS * len(launches)))(), len(launches)
         self.scratch_floats, self.alive = 0, [launch.alive for launch in launches]
-        for index, (function, jobs, threads, scratch, arguments, _) in enumerate(launches):
+        for index, (function, jobs, threads, scratch, arguments, *_) in enumerate(launches):
             words = (jobs, threads > 1 and jobs > 1, function, *arguments)
             struct.pack_into(f"{len(words)}q", self.table, 8 * WORDS * index, *words)
             self.scratch_floats = max(self.scratch_floats, scratch + -scratch % LANES)

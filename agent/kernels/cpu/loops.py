@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .chain import Chain, Shared
 from .launch import Kernel, Launches, jobs_for, threads_for
 from .simd import Doubles, Flags, Floats, Words
 
-MOST_BYTES = 2**27
+MOST_BYTES, MOVES_RESULTS = 2**27, True
 # Cells per member up to which exp and its like, which the compiler leaves scalar, beat a call to torch.
 MOST_COSTLY = 2**13
 SHORT_ROW = 8
@@ -49,22 +49,16 @@ def _is_costly(loop: Loop) -> bool:
     return any(name in loop.formula for name in _FUNCTIONS)
 
 
-def chain(runs: list[list[Any]], members: int, let_go: Callable[[], dict[int, int]]) -> list[Launches]:
-    for run in runs:
-        run[:] = [launch for step in run for launch in _launches(step)]  # which hold no tensors
-    passing = let_go()
-    return [(Chain if members >= pool.size else Shared)(run, members, passing) for run in runs]
+def chain(runs: Sequence[Sequence[Launch]], members: int) -> list[Launches]:
+    return [(Chain if members >= pool.size else Shared)(run, members) for run in runs]
 
 
-def _launches(step: Loop | Launch) -> Iterator[Launch]:
-    if isinstance(step, Launch):
-        yield step
-        return
+def steps_for(step: Loop) -> Iterator[Launch]:
     out, operands = step.tensors[0], step.operands
     if step.fold:
         once = out[tuple(slice(None if stride else 1) for stride in out.stride())]
         fill = loop("a", once, FOLDS[step.fold][0])
-        yield from (each._replace(alive=(each.alive, fill.tensors[1])) for each in _launches(fill))
+        yield from (each._replace(alive=(each.alive, fill.tensors[1])) for each in steps_for(fill))
     axes = [(1, [0] * len(operands))] * MOST_AXES + step.axes()
     if axes[-1][0] < SHORT_ROW:
         axes.sort(key=lambda axis: axis[0])

@@ -10,7 +10,7 @@ import torch
 from ..replay.loops import FOLDS, Loop
 from .program import BLOCK, Program, read_source
 
-MOST_BYTES = 2**31
+MOST_BYTES, MOVES_RESULTS = 2**31, False
 # Cells per member beyond which one block is slower than a launch of torch's own.
 MOST_CELLS = 2**14
 WORDS = 6  # in a row of the table: which loop, and its operands' addresses
@@ -50,7 +50,11 @@ def suits(loop: Loop) -> bool:
     return loop.tensors[0][0].numel() <= MOST_CELLS
 
 
-def chain(runs: Sequence[Sequence[Loop]], members: int, let_go: object) -> list[Callable[[], None]]:
+def steps_for(loop: Loop) -> list[Loop]:
+    return [loop]
+
+
+def chain(runs: Sequence[Sequence[Loop]], members: int) -> list[Callable[[], None]]:
     if not runs:
         return []
     numbers: dict[str, int] = {}

@@ -1,8 +1,7 @@
 """Notes down what a call of torch code does, as loops where they serve and as torch's own calls elsewhere."""
 
 import itertools
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -12,7 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .loops import MOST_AXES, TYPES, Loop, lower
-from .recording import current
+from .recording import Launch, current
+from .results import Results
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -22,20 +22,20 @@ class NotReplayableError(Exception):
 
 
 class TooLargeError(Exception):
-    """A recording keeps every intermediate result. At this size memory matters, and overhead does not."""
+    """A recording keeps its memory between calls. At this size memory matters, and overhead does not."""
 
 
 class Backend(Protocol):
-    MOST_BYTES: int
+    MOST_BYTES: int  # of results that a recording may hold on to
+    MOVES_RESULTS: bool  # whether `chain` finds room for those that have been freed
+
+    def steps_for(self, loop: Loop) -> Iterable[Any]: ...
 
     def suits(self, loop: Loop) -> bool:
         """Whether the loop would be about as fast as torch's own operation."""
 
-    def chain(self, runs: list[list[Any]], members: int, let_go: Callable[[], dict[int, int]]) -> list[Any]:
-        """For each run of loops and kernel launches, one call that does it all.
-
-        `let_go` frees the intermediate results that nothing else holds, and gives their addresses and sizes.
-        """
+    def chain(self, runs: Sequence[Sequence[Any]], members: int) -> Sequence[Callable[[], None]]:
+        """For each run of loops and kernel launches, one call that does it all."""
 
 
 class Recorder(TorchDispatchMode):
@@ -50,9 +50,9 @@ class Recorder(TorchDispatchMode):
         self.backend, self.members, self.device = backend, members, device
         self.steps: list[Any] = []
         self.alive: dict[int, Any] = {}
-        self.bytes = 0
-        self.made: set[int] = set()
-        self.written: set[int] = set()
+        self.bytes = self.run = 0
+        self.results = Results()
+        self.changed: set[int] = set()
         self.shared: set[int] = set()
         self.constants: dict[int, Tensor] = {}
 
@@ -62,27 +62,21 @@ class Recorder(TorchDispatchMode):
 
     def record(self, function: Callable[[], Any]) -> tuple[Any, Callable[..., None]]:
         """The function's outputs, and a call that computes them again in place, any number of times."""
-        current.steps = self.steps
+        current.note = self._note
         try:
             with torch.autograd.set_multithreading_enabled(False), self:
                 outputs = function()
         finally:
-            current.steps = None
+            current.note = None
         groups = [(plain, list(steps)) for plain, steps in itertools.groupby(self.steps, callable)]
-        self.steps = []
+        # What is still there, such as the outputs, stays where it is.
+        self.alive |= {
+            each.start: kept for each in self.results.known if (kept := each.storage()) is not None
+        }
         self.runs = [steps for plain, steps in groups if not plain]
-        chains = iter(self.backend.chain(self.runs, self.members, self._let_go if len(groups) == 1 else dict))
+        chains = iter(self.backend.chain(self.runs, self.members))
         self.calls = [call for plain, steps in groups for call in (steps if plain else [next(chains)])]
         return outputs, self.replay
-
-    def _let_go(self) -> dict[int, int]:
-        freed = {}
-        for place in self.made & self.written:
-            size, storage = self.alive[place].nbytes(), weakref.ref(self.alive.pop(place))
-            self.alive[place] = storage()
-            if self.alive[place] is None:
-                freed[place] = size
-        return freed
 
     def replay(self, times: int = 1) -> None:
         if len(self.calls) == 1 and (repeat := getattr(self.calls[0], "repeat", None)):
@@ -94,7 +88,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, operation._schema
-        if current.steps is None:
+        if not current.note:
             return operation(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in operation.tags:
             raise NotReplayableError(f"draws random numbers ({schema.name})")
@@ -109,11 +103,12 @@ class Recorder(TorchDispatchMode):
         for tensor in changed:
             if (constant := self.constants.pop(_place(tensor), None)) is not None:
                 first = constant.clone()  # which each replay must start from
-                loops: list[Any] = self._loops("copy", constant, {"self": constant, "src": first})
-                self.steps[:0] = loops or [partial(constant.copy_, first)]
+                loops = self._loops("copy", constant, {"self": constant, "src": first})
+                steps = [step for loop in loops for step in self.backend.steps_for(loop)]
+                self.steps[:0] = steps or [partial(constant.copy_, first)]
         result = operation(*args, **kwargs)
         made = [tensor for tensor in _tensors(result) if _place(tensor) not in inputs]
-        self._keep(made, _tensors(args, kwargs))
+        self._keep(_tensors(args, kwargs), movable=True)
         name = schema.name.removeprefix("aten::").removesuffix("_")
         if name == "lift_fresh":  # from torch.tensor(...)
             self.constants[_place(result)] = result.detach()
@@ -122,17 +117,41 @@ class Recorder(TorchDispatchMode):
         if not changed and "empty" not in name and inputs <= self.constants.keys():
             self.constants |= {_place(tensor): tensor.detach() for tensor in made}
             return result
-        self.written.update(map(_place, made + changed))
-        if "empty" not in name:
-            self.steps += self._loops(name, result, given) or [_call(operation, args, kwargs, result, made)]
+        self.changed.update(self.alive.keys() & map(_place, changed))
+        for tensor in made:
+            self.results.add(tensor, self.run)
+        self._keep(made, movable=True)
+        if "empty" in name:
+            return result
+        if loops := self._loops(name, result, given):
+            for loop in loops:
+                for step in self.backend.steps_for(loop):
+                    self._note(step)
+        else:
+            self._keep(_tensors(args, kwargs, result), movable=False)
+            self._note(_call(operation, args, kwargs, result, made))
         return result
 
-    def _keep(self, made: list[Tensor], read: Iterator[Tensor]) -> None:
-        self.alive |= {_place(tensor): tensor.untyped_storage() for tensor in (*made, *read)}
-        self.made.update(map(_place, made))
-        self.bytes += sum(tensor.nbytes for tensor in made)
+    def _note(self, step: Any) -> None:
+        self.run += callable(step)
+        if isinstance(step, Launch):
+            step = step._replace(results=tuple(map(self.results.find, step.arguments)))
+            for result in step.results:
+                if result and result.run != self.run:  # which must outlast its run's turn
+                    self._hold(result.storage())
+        self.steps.append(step)
+
+    def _hold(self, storage: Any) -> None:
+        if storage.data_ptr() not in self.alive and self.results.find(storage.data_ptr()):
+            self.bytes += storage.nbytes()
+        self.alive[storage.data_ptr()] = storage
         if self.bytes > self.backend.MOST_BYTES:
             raise TooLargeError
+
+    def _keep(self, tensors: Iterable[Tensor], movable: bool) -> None:
+        for tensor in tensors:
+            if not (movable and self.backend.MOVES_RESULTS and self.results.find(_place(tensor))):
+                self._hold(tensor.untyped_storage())
 
     def _loops(self, name: str, out: Any, given: dict[str, Any]) -> list[Loop]:
         tensors = list(_tensors(out, given))
@@ -149,12 +168,13 @@ class Recorder(TorchDispatchMode):
             if not (self._is_own(loop, 0) and self.backend.suits(loop)):
                 return []
             shared |= {_place(each) for at, each in enumerate(loop.operands) if not self._is_own(loop, at)}
-        if shared & self.written:
+        if shared & self.changed or any(map(self.results.find, shared)):
             return []
         self.shared |= shared
-        workings = [loop.tensors[0] for loop in loops if _place(loop.tensors[0]) not in self.alive]
-        self._keep(workings, (each for loop in loops for each in loop.operands))
-        self.written.update(map(_place, workings))
+        for loop in loops:
+            if _place(loop.tensors[0]) != _place(out):  # a working on the way to it
+                self.results.add(loop.tensors[0], self.run)
+            self._keep(loop.operands, movable=True)
         return loops
 
     def _is_own(self, loop: Loop, operand: int) -> bool:

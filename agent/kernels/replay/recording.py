@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-Result = TypeVar("Result")
+from .results import Result
+
+Answer = TypeVar("Answer")
 
 
 class Launch(NamedTuple):
@@ -19,35 +21,34 @@ class Launch(NamedTuple):
     scratch_floats: int
     arguments: tuple[int, ...]
     alive: Any = None  # what it reaches through addresses that are not among its arguments
+    results: tuple[Result | None, ...] = ()  # in a recording, what each argument points into
 
 
 class _Current(threading.local):
-    steps: list[Any] | None = None
+    note: Callable[[Any], None] | None = None
 
 
 current = _Current()
 
 
 def note(step: Any) -> None:
-    if current.steps is not None:
-        current.steps.append(step)
+    if current.note:
+        current.note(step)
 
 
-def as_it_is(function: Callable[..., Result], *arguments: Any) -> Result:
+def as_it_is(function: Callable[..., Answer], *arguments: Any, replayed: Launch | None = None) -> Answer:
     """Call a function that a replay must call too. It has to return the same tensors every time."""
-    steps, current.steps = current.steps, None
+    noting, current.note = current.note, None
     try:
         return function(*arguments)
     finally:
-        current.steps = steps
-        note(partial(function, *arguments))
+        current.note = noting
+        note(replayed or partial(function, *arguments))
 
 
 def step_of(batch: Any, actions: Tensor) -> Any:
     """`batch.step(actions)`. As a launch, it lets a replay take all a rollout's steps without Python."""
-    if current.steps is None or not getattr(batch, "step_in_c", None):
+    if not (current.note and getattr(batch, "step_in_c", None)):
         return as_it_is(batch.step, actions)
-    actions = actions.long().contiguous()
-    answer, (function, arguments) = as_it_is(batch.step, actions), batch.step_in_c(actions)
-    current.steps[-1] = Launch(function, len(actions), 1, 0, arguments)
-    return answer
+    function, arguments = batch.step_in_c(actions := actions.long().contiguous())
+    return as_it_is(batch.step, actions, replayed=Launch(function, len(actions), 1, 0, arguments))

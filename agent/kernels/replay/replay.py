@@ -191,5 +191,6 @@ def _require_close(name: str, replayed: Tensor | None, eager: Tensor) -> None:
         return
     # In pieces, as the comparison makes several copies. Loops add up in another order than torch does.
     pieces = (torch.atleast_1d(each).tensor_split(1 + eager.numel() // 2**18) for each in (replayed, eager))
-    if not all(torch.allclose(*pair, 1e-3, 1e-4, equal_nan=True) for pair in zip(*pieces, strict=True)):
-        raise NotReplayableError(f"gave another `{name}` when replayed")
+    for got, wanted in zip(*pieces, strict=True):
+        if not torch.allclose(got, wanted, 1e-3, 1e-4, equal_nan=True):
+            raise NotReplayableError(f"gave another `{name}` when replayed")
