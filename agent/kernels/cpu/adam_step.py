@@ -24,6 +24,7 @@ from .simd import (
     Words,
     as_double,
     as_floats,
+    clamp,
     filled,
     load,
     root,
@@ -32,6 +33,8 @@ from .simd import (
 )
 
 RUN = 2**14
+# A dead unit's moments fade. Below this they become zero, as subnormal numbers are many times slower.
+TINY = 1e-30
 # A run's row in the table: its address for member 0, the distance between members, its length, its place.
 ADDRESS, STRIDE, LENGTH, PLACE, FIELDS = range(5)
 
@@ -87,6 +90,7 @@ def _move(
         first, second = load(first_moment + cell, left), load(second_moment + cell, left)
         first = first + (1 - first_beta) * (gradient - first)
         second = second + (1 - second_beta) * (gradient * gradient - second)
+        first, second = first - clamp(first, TINY), second - clamp(second, TINY)
         store(first_moment + cell, left, first)
         store(second_moment + cell, left, second)
         if not stopped:

@@ -62,7 +62,7 @@ def _product(
             panel, panel_stride = right + done * right_stride + column * right_step, right_stride
             available, gap = (high - column) // LANES, LANES
             if packing or count < LANES:
-                available = 2 if MANY_REGISTERS and available >= 2 else 1
+                available = 1 if available < 2 or not MANY_REGISTERS else 2 if available < 4 else 4
                 if right_step == 1:
                     pack(packed, panel, span, available * count, right_stride)
                 else:
@@ -120,7 +120,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
         _product.launch(
             members * row_parts * column_parts,
             threads,
-            WIDEST + (ROWS + 2 * DEPTH) * LANES,
+            WIDEST + (ROWS + 4 * DEPTH) * LANES,
             *(row_parts, column_parts, rows, depth, width),
             *(left.data_ptr(), *left.stride(), right.data_ptr(), *right.stride()),
             *((0, 0) if bias is None else (bias.data_ptr(), bias.stride(0))),

@@ -27,9 +27,16 @@ from .simd import (
 BAND = 16
 # AVX-512 holds 32 whole vectors, and needs more sums under way than one panel gives. AVX2 holds 8.
 MANY_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
+# The heights of tile that are compiled, by their width in vectors.
+HEIGHTS = (
+    {4: (1, 2, 3, 4, 5, 6), 2: (1, 2, 3, 4, 8), 1: (1, 2, 4, 8)}
+    if MANY_REGISTERS
+    else {4: (1,), 2: (1, 2, 3), 1: (1, 3, 4, 5, 6)}
+)
+TALLEST = tuple(max(HEIGHTS.get(vectors, [0])) for vectors in range(5))
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def _tile(
     typing: Any,
     rows: Any,
@@ -41,46 +48,71 @@ def _tile(
     floor: Any,
     strides: Any,
 ) -> Any:
+    """Computes the tallest tile of this width within `rows`, and returns its height."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows, vectors = values[:2]
+        done = cgutils.alloca_once_value(builder, rows.type(0))
+        chosen = builder.append_basic_block()
+        for width, heights in HEIGHTS.items():
+            for height in reversed(heights):
+                wide = builder.icmp_signed("==", vectors, vectors.type(width))
+                with builder.if_then(builder.and_(wide, builder.icmp_signed(">=", rows, rows.type(height)))):
+                    _emit_tile(builder, height, width, *values[2:])
+                    builder.store(rows.type(height), done)
+                    builder.branch(chosen)
+        builder.branch(chosen)
+        builder.position_at_end(chosen)
+        return builder.load(done)
+
+    word = types.int64
+    return word(word, word, out, start, left, right, types.float32, types.UniTuple(word, 7)), emit
+
+
+def _emit_tile(
+    builder: Any,
+    rows: int,
+    vectors: int,
+    out: Any,
+    start: Any,
+    left: Any,
+    right: Any,
+    floor: Any,
+    strides: Any,
+) -> None:
     """out = max(start + left @ right, floor) for `rows` × `vectors` vectors, which stay in registers."""
-    cells = [(row, column) for row in range(rows.literal_value) for column in range(vectors.literal_value)]
+    cells = [(row, column) for row in range(rows) for column in range(vectors)]
+    depth, out_stride, start_stride, left_stride, left_step, right_stride, panel_stride = (
+        cgutils.unpack_tuple(builder, strides)
+    )
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        out, start, left, right, floor = values[2:7]
-        depth, out_stride, start_stride, left_stride, left_step, right_stride, panel_stride = (
-            cgutils.unpack_tuple(builder, values[7])
-        )
+    def advance(pointer: Any, count: int, stride: Any) -> Any:
+        return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
 
-        def advance(pointer: Any, count: int, stride: Any) -> Any:
-            return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
-
-        def tile_at(pointer: Any, stride: Any) -> list[Any]:
-            return [
-                vector_at(builder, advance(advance(pointer, r, stride), c, depth.type(LANES)))
-                for r, c in cells
-            ]
-
-        sums = [
-            cgutils.alloca_once_value(builder, builder.load(cell, align=4))
-            for cell in tile_at(start, start_stride)
+    def tile_at(pointer: Any, stride: Any) -> list[Any]:
+        return [
+            vector_at(builder, advance(advance(pointer, r, stride), c, depth.type(LANES))) for r, c in cells
         ]
-        with cgutils.for_range(builder, depth) as loop:
-            factors = builder.gep(left, [builder.mul(loop.index, left_step)])
-            weights = builder.gep(right, [builder.mul(loop.index, right_stride)])
-            for (row, column), total in zip(cells, sums, strict=True):
-                factor = spread(builder, builder.load(advance(factors, row, left_stride)))
-                weight = builder.load(vector_at(builder, advance(weights, column, panel_stride)), align=4)
-                product = builder.fmul(factor, weight, flags=FUSE)
-                builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
-        floor = spread(builder, floor)
-        for output, total in zip(tile_at(out, out_stride), map(builder.load, sums), strict=True):
-            # A NaN fails the comparison and so survives.
-            builder.store(
-                builder.select(builder.fcmp_ordered(">", floor, total), floor, total), output, align=4
-            )
 
-    return types.void(
-        rows, vectors, out, start, left, right, types.float32, types.UniTuple(types.int64, 7)
-    ), emit
+    sums = [
+        cgutils.alloca_once_value(builder, builder.load(cell, align=4))
+        for cell in tile_at(start, start_stride)
+    ]
+    with cgutils.for_range(builder, depth) as loop:
+        factors = builder.gep(left, [builder.mul(loop.index, left_step)])
+        line = builder.gep(right, [builder.mul(loop.index, right_stride)])
+        weights = [
+            builder.load(vector_at(builder, advance(line, c, panel_stride)), align=4) for c in range(vectors)
+        ]
+        for (row, column), total in zip(cells, sums, strict=True):
+            if column == 0:
+                factor = spread(builder, builder.load(advance(factors, row, left_stride)))
+            product = builder.fmul(factor, weights[column], flags=FUSE)
+            builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
+    floor = spread(builder, floor)
+    for output, total in zip(tile_at(out, out_stride), map(builder.load, sums), strict=True):
+        # A NaN fails the comparison and so survives.
+        builder.store(builder.select(builder.fcmp_ordered(">", floor, total), floor, total), output, align=4)
 
 
 @intrinsic
@@ -138,48 +170,15 @@ def multiply_panels(
     """
     _, out_stride, start_stride, left_stride, _, _, _ = strides
     # Few rows need wide tiles, or each multiply-add would wait for the one before it.
-    if rows == 1 and panels >= 4:
-        _tile(1, 4, out, start, left, right, floor, strides)
-        return 4
-    if rows <= 3 and panels >= 2:
-        if rows == 1:
-            _tile(1, 2, out, start, left, right, floor, strides)
-        elif rows == 2:
-            _tile(2, 2, out, start, left, right, floor, strides)
-        else:
-            _tile(3, 2, out, start, left, right, floor, strides)
-        return 2
-    if MANY_REGISTERS and panels >= 2:
-        while rows > 0:
-            if rows >= 8:
-                _tile(8, 2, out, start, left, right, floor, strides)
-            elif rows >= 4:
-                _tile(4, 2, out, start, left, right, floor, strides)
-            else:
-                _tile(1, 2, out, start, left, right, floor, strides)
-            done = 8 if rows >= 8 else 4 if rows >= 4 else 1
-            out, start = out + done * out_stride, start + done * start_stride
-            left, rows = left + done * left_stride, rows - done
-        return 2
+    vectors = 4
+    while vectors > 1 and not (panels >= vectors and (MANY_REGISTERS or rows <= TALLEST[vectors])):
+        vectors //= 2
     while rows > 0:
-        if rows == 6 or rows > 9:
-            _tile(6, 1, out, start, left, right, floor, strides)
-            done = 6
-        elif rows == 5 or rows == 9:
-            _tile(5, 1, out, start, left, right, floor, strides)
-            done = 5
-        elif rows >= 4:
-            _tile(4, 1, out, start, left, right, floor, strides)
-            done = 4
-        elif rows == 3:
-            _tile(3, 1, out, start, left, right, floor, strides)
-            done = 3
-        else:
-            _tile(1, 1, out, start, left, right, floor, strides)
-            done = 1
+        wanted = (rows + 1) // 2 if TALLEST[vectors] < rows < 2 * TALLEST[vectors] else rows
+        done = _tile(wanted, vectors, out, start, left, right, floor, strides)
         out, start = out + done * out_stride, start + done * start_stride
         left, rows = left + done * left_stride, rows - done
-    return 1
+    return vectors
 
 
 @helper
