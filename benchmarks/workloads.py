@@ -13,9 +13,17 @@ class Workload(NamedTuple):
     settings: dict[str, Any]
     steps: int  # per seed, in a timed run
     cores: int = 0  # 0 for a GPU, with all of them
-    rival: str = ""  # a peer, "one core", "reference" or "float32"
+    rival: str = ""  # a peer, "one core", or one of VARIANTS
     rival_steps: int = 0
     recorded: dict[str, int] = {}  # noqa: RUF012 (steps per second of the authors' JAX, by card)
+
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "reference": {"kernels": "reference"},
+    "float32": {"precision": "float32"},
+    "gru": {"core": "gru"},
+    "no traces": {"traces": "none"},
+}
 
 
 def paper(env: str, seeds: int = 1, **settings: Any) -> dict[str, Any]:
@@ -30,6 +38,10 @@ def gymnasium(env: str) -> Workload:
     return Workload(paper(env, hidden_size=128), 40_000, 1, "sb3-contrib", 4000)
 
 
+def with_core(core: str, steps: int) -> Workload:
+    return Workload({"env": "pocman", "core": core}, steps, 1, "gru", 100_000)
+
+
 _WIDE = {"env": "rocksample_11_11", "hidden_size": 512, "epochs": 1, "precision": "bfloat16"}
 WORKLOADS = {
     "tmaze-128": Workload(tmaze(128, 1), 100_000, 1, "pobax", 25_000),
@@ -42,6 +54,8 @@ WORKLOADS = {
     "rocksample-paper-2-cores": Workload(paper("rocksample_11_11"), 75_000, 2, "one core", 75_000),
     "rocksample-recipe-2-cores": Workload({"env": "rocksample_11_11"}, 150_000, 2, "one core", 100_000),
     "battleship-recipe": Workload({"env": "battleship_10"}, 100_000, 2, "reference", 50_000),
+    **{core: with_core(core, steps) for core, steps in [("lru", 80_000), ("matrix", 60_000), ("lstm", 40_000)]},
+    "traces": Workload({"env": "pocman", "traces": 0.9}, 100_000, 1, "no traces", 100_000),
     "wide-bfloat16": Workload(_WIDE, 40_000, 1, "float32", 25_000),
     "gpu-rocksample-x30": Workload(
         paper("rocksample_11_11", 30), 150_000, recorded={"H100": 155_000, "H200": 181_000}
