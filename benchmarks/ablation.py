@@ -54,7 +54,7 @@ def trainer_without(path: str, workload: Workload) -> Iterator[Trainer]:
         acting = (collector.replayed_act, collector.replayed_record, collector.replayed_step)
         patches: dict[str, list] = {
             "acting": [mock.patch.object(each, "device", None) for each in acting],
-            "update": [mock.patch.object(trainer.replayed_descend, "device", None)],
+            "update": [mock.patch.object(trainer.descents.replay, "device", None)],
             "task": [mock.patch.object(batch, "capturable", False, create=True)],
             "loops": [mock.patch(f"{loops}.suits", lambda loop: False)],
             "chain": [mock.patch(f"{loops}.Chain", Shared)],

@@ -54,7 +54,10 @@ WORKLOADS = {
     "rocksample-paper-2-cores": Workload(paper("rocksample_11_11"), 75_000, 2, "one core", 75_000),
     "rocksample-recipe-2-cores": Workload({"env": "rocksample_11_11"}, 150_000, 2, "one core", 100_000),
     "battleship-recipe": Workload({"env": "battleship_10"}, 100_000, 2, "reference", 50_000),
-    **{core: with_core(core, steps) for core, steps in [("lru", 80_000), ("matrix", 60_000), ("lstm", 40_000)]},
+    **{
+        core: with_core(core, steps)
+        for core, steps in [("lru", 80_000), ("matrix", 60_000), ("lstm", 40_000)]
+    },
     "traces": Workload({"env": "pocman", "traces": 0.9}, 100_000, 1, "no traces", 100_000),
     "wide-bfloat16": Workload(_WIDE, 40_000, 1, "float32", 25_000),
     "gpu-rocksample-x30": Workload(

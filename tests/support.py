@@ -72,7 +72,7 @@ def replayed(trainer):
     acting = collector.replayed_step.recordings or (
         collector.replayed_act.recordings and collector.replayed_record.recordings
     )
-    return bool(acting), bool(trainer.replayed_descend.recordings)
+    return bool(acting), bool(trainer.descents.replay.recordings)
 
 
 def train(env, folder, **settings):

@@ -14,6 +14,7 @@ from lambda_discrepancy.envs.batch import Batch
 
 from ..kernels import Kernels, reference, using
 from ..kernels.replay.replay import Replay
+from ..kernels.replay.turns import InTurn
 from ..models.members import Summed, call
 from ..models.minibatch import Minibatch
 from ..models.network import Network
@@ -63,7 +64,7 @@ class Trainer:
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
         self.replayed_assess = replay("assessment", self.assess, [*learners])
         self.replayed_summary = replay("summary", self.summary, [])
-        self.replayed_descend = replay("update", self.descend, [*learners, self.optimizer, self.schedules])
+        self.descents = InTurn(replay, "update", self.descend, [*learners, self.optimizer, self.schedules])
         self.samples: Any = None
         self._restart_episodes()
 
@@ -98,7 +99,7 @@ class Trainer:
         minibatches = min(self.config.minibatches, self.config.num_envs)
         if self.has_own_parts:
             network.train()
-        means = self.replayed_descend.mean_over(
+        means = self.descents.mean_over(
             [envs for order in orders.unbind(1) for envs in order.tensor_split(minibatches, 1)]
         )
         if self.has_own_parts:

@@ -32,12 +32,6 @@ class _Recording(NamedTuple):
     replay: Callable[..., None]
     watch: Watch
 
-    def __call__(self, arguments: Sequence[Tensor | None], times: int = 1) -> Any:
-        if self.inputs:
-            torch._foreach_copy_(self.inputs, [each for each in arguments if each is not None])
-        self.replay(times)
-        return self.outputs
-
 
 class Replay:
     """`function` takes tensors. It returns tensors that the next call may overwrite, scalars, or nothing.
@@ -66,22 +60,12 @@ class Replay:
         if self.device is None:
             return [self.function(*arguments) for _ in range(times)][-1]
         if recording := self.recordings.get(_key(arguments)):
-            return _unpacked(recording.names, recording(arguments, times))
+            if recording.inputs:
+                torch._foreach_copy_(recording.inputs, [each for each in arguments if each is not None])
+            recording.replay(times)
+            return unpacked(recording.names, recording.outputs)
         outputs = self._first_call(self.device, arguments)
         return outputs if times == 1 else self(*arguments, times=times - 1)
-
-    def mean_over(self, arguments: Sequence[Tensor]) -> dict[str, Tensor]:
-        """The mean of the scalars from one call on each argument, with little Python between the calls."""
-        self._forget_if_stale()
-        rows = []
-        for argument in arguments:
-            if recording := self.recordings.get((argument.shape,)):
-                names, row = recording.names, recording([argument]).clone()
-            else:
-                names, row = _packed(self(argument))
-            rows.append(row)
-        means: dict[str, Tensor] = _unpacked(names, torch.stack(rows).mean(0))
-        return means
 
     def _forget_if_stale(self) -> None:
         for recording in self.recordings.values():
@@ -97,7 +81,7 @@ class Replay:
         names: list[str] = []
 
         def call() -> Any:
-            names[:], result = _packed(self.function(*inputs))
+            names[:], result = packed(self.function(*inputs))
             return result
 
         watch = Watch()
@@ -128,10 +112,10 @@ class Replay:
                 self._give_up(
                     str(error) if isinstance(error, NotReplayableError) else f"failed ({brief(error)})"
                 )
-            return _unpacked(names, wanted)
+            return unpacked(names, wanted)
         given = [each for each in inputs if each is not None]
         self.recordings[_key(arguments)] = _Recording(given, outputs, names, replay, watch)
-        return _unpacked(names, outputs)
+        return unpacked(names, outputs)
 
     def _give_up(self, cause: str) -> None:
         notify(f"note: the {self.title} runs without replay, and so more slowly, because it {cause}. {CURE}")
@@ -158,14 +142,14 @@ def _key(arguments: Sequence[Tensor | None]) -> tuple[Any, ...]:
     return tuple([None if each is None else each.shape for each in arguments])
 
 
-def _packed(result: Any) -> tuple[list[str], Any]:
+def packed(result: Any) -> tuple[list[str], Any]:
     """Scalars become their names and one tensor."""
     if not isinstance(result, dict):
         return [], result
     return list(result), torch.stack([value.detach() for value in result.values()], 1)
 
 
-def _unpacked(names: list[str], result: Any) -> Any:
+def unpacked(names: list[str], result: Any) -> Any:
     return dict(zip(names, result.clone().unbind(1), strict=True)) if names else result
 
 

@@ -88,7 +88,7 @@ def test_recording_leaves_no_trace_so_a_resume_changes_no_bit(layout, capturable
     resumed.network.load_state_dict(whole.network.state_dict())
     resumed.load_state_dict(whole.state_dict())
     assert after(resumed, 2) == after(whole, 2)
-    assert replayed(resumed) == (True, True) and len(resumed.replayed_descend.recordings) == 2
+    assert replayed(resumed) == (True, True) and len(resumed.descents.replay.recordings) == 2
 
 
 @pytest.mark.parametrize("on_host", [False, pytest.param(True, marks=needs_linux)])

@@ -3,6 +3,7 @@
 import gc
 import random
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from agent.kernels.replay.replay import Replay
+from agent.kernels.replay.turns import InTurn
 from tests.support import CPU
 
 FACTOR = 1.0
@@ -43,7 +45,8 @@ def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
     def add(x):
         return {"first": state.total.add_(x * state.factor)[:, 0]}
 
-    replay, terms = replay_of(add, state), [torch.ones(2, 9), torch.ones(2, 1), torch.full((2, 9), 4.0)]
+    replay = InTurn(partial(Replay, members=2, device=CPU), "sum", add, [state])
+    terms = [torch.ones(2, 9), torch.ones(2, 9), torch.full((2, 1), 4.0)]
     assert replay.mean_over(terms)["first"].tolist() == [(1 + 2 + 6) / 3] * 2
     assert replay.mean_over(terms)["first"].tolist() == [(7 + 8 + 12) / 3] * 2
     state.factor = 3.0
