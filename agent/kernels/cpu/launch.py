@@ -36,7 +36,7 @@ END_BITS = 32
 END_UNIT = 2**END_BITS
 
 # numba watches only a kernel's own file, but compiles in helpers and constants from these too.
-_HELPERS = ("launch.py", "simd.py", "matrix.py", "../scan.py", "../threads.py")
+_HELPERS = ("launch.py", "simd.py", "matrix.py", "exponential.py", "../scan.py", "../threads.py")
 _DIGEST = hashlib.sha256(b"".join((Path(__file__).parent / name).read_bytes() for name in _HELPERS))
 
 

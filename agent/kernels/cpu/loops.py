@@ -13,11 +13,12 @@ from ..replay.loops import FOLDS, MOST_AXES, Loop, loop
 from ..replay.recording import Launch
 from ..threads import pool
 from .chain import Chain, Shared
+from .exponential import exp, tanh
 from .launch import Kernel, Launches, jobs_for, threads_for
 from .simd import Doubles, Flags, Floats, Words
 
 MOST_BYTES, MOVES_RESULTS = 2**27, True
-# Cells per member up to which exp and its like, which the compiler leaves scalar, beat a call to torch.
+# Cells per member up to which log and its like, which the compiler leaves scalar, beat a call to torch.
 MOST_COSTLY = 2**13
 SHORT_ROW = 8
 # About how many multiply-adds of a matrix product take as long as one cell of a loop.
@@ -26,6 +27,7 @@ CELL_WORK, COSTLY_CELL_WORK = 32, 128
 _NAMES = {torch.float32: "float32", torch.float64: "float64", torch.int64: "int64", torch.bool: "uint8"}
 _POINTERS = {"float32": Floats, "float64": Doubles, "int64": Words, "uint8": Flags}
 _FUNCTIONS = {name: getattr(math, name) for name in ("exp", "log", "log1p", "tanh", "pow")}
+_VECTORISED = {"exp": exp, "tanh": tanh}
 
 _TEMPLATE = """
 def run(member: int, scratch: Floats, table: Words, {parameters}) -> None:
@@ -42,11 +44,8 @@ def run(member: int, scratch: Floats, table: Words, {parameters}) -> None:
 
 
 def suits(loop: Loop) -> bool:
-    return loop.tensors[0][0].numel() <= MOST_COSTLY or not _is_costly(loop)
-
-
-def _is_costly(loop: Loop) -> bool:
-    return any(name in loop.formula for name in _FUNCTIONS)
+    scalar = _FUNCTIONS.keys() - (_VECTORISED if loop.kind is torch.float32 else ())
+    return loop.tensors[0][0].numel() <= MOST_COSTLY or not any(name in loop.formula for name in scalar)
 
 
 def chain(runs: Sequence[Sequence[Launch]], members: int) -> list[Launches]:
@@ -63,7 +62,8 @@ def steps_for(step: Loop) -> Iterator[Launch]:
     if axes[-1][0] < SHORT_ROW:
         axes.sort(key=lambda axis: axis[0])
     axes = [(len(out), [tensor.stride(0) for tensor in operands]), *axes[-MOST_AXES:]]
-    threads = threads_for(out.numel() * (COSTLY_CELL_WORK if _is_costly(step) else CELL_WORK))
+    costly = any(name in step.formula for name in _FUNCTIONS)
+    threads = threads_for(out.numel() * (COSTLY_CELL_WORK if costly else CELL_WORK))
     if len(out) == 1 and threads > 1:
         axes = _in_parts(axes, jobs_for(threads))
     (jobs, *sizes), strides = zip(*axes, strict=True)
@@ -129,6 +129,7 @@ def _kernel(
         after="; ".join(after),
     )
     names: dict[str, Any] = {"__name__": __name__, "T": getattr(np, kind), "sqrt": math.sqrt, **_FUNCTIONS}
+    names |= _VECTORISED if kind == "float32" else {}
     names |= {"POINTERS": _POINTERS, "Floats": Floats, "Words": Words}
     exec(compile(source, __file__, "exec"), names)
     names["run"].__qualname__ = "loop_" + hashlib.sha256((kind + source).encode()).hexdigest()[:16]

@@ -25,9 +25,9 @@ INDICES = ir.VectorType(INT32, LANES)
 FUSE = ("contract",)
 
 # Decorators for functions that only kernels call, and that are cached as part of those kernels.
-_INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper: Callable[[Any], Any] = numba.njit(**_INTERNAL)
-inlined: Callable[[Any], Any] = numba.njit(forceinline=True, **_INTERNAL)
+INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper: Callable[[Any], Any] = numba.njit(**INTERNAL)
+inlined: Callable[[Any], Any] = numba.njit(forceinline=True, **INTERNAL)
 # Callers do not pass an intrinsic's first argument, which numba's own annotations overlook.
 intrinsic: Callable[..., Any] = numba.extending.intrinsic
 

@@ -1,5 +1,6 @@
 """Each operation that a replay turns into loops, on the CPU and as CUDA source, against torch's own."""
 
+import math
 from contextlib import nullcontext
 
 import pytest
@@ -122,6 +123,18 @@ def test_threads_that_share_out_members_or_loops_get_the_same(threads, monkeypat
     with using_threads(threads, for_torch=False):
         for members in (1, 3):
             assert replayed(across_cells, members, "cpu") == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh"])
+def test_the_vectorised_functions_are_right_to_the_last_few_bits(name):
+    sizes = torch.logspace(-30, math.log10(87), 50_000)
+    x = torch.cat([sizes, -sizes, torch.linspace(-87, 88.7, 50_000), ODD, torch.tensor([88.8, 1e30, -1e30])])
+    recorder = record.Recorder(replay._backend("cpu"), 1, CPU)
+    outputs, again = recorder.record(getattr(x, name))
+    outputs.zero_()
+    again()
+    assert len(recorder.runs) == len(recorder.calls) == 1
+    assert_close(outputs, getattr(x.double(), name)().float(), rtol=4e-7, atol=1e-38, equal_nan=True)
 
 
 def test_an_intermediate_result_that_the_function_keeps_stays_up_to_date():
