@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.ablation [ROW ...] [--off PATH ...]
 """
 
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,7 +15,9 @@ from benchmarks.workloads import Workload, chosen, parser_for
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.cli.common import short_errors
 from lambda_discrepancy.agent.kernels import REFERENCE, select_kernels, selection
+from lambda_discrepancy.agent.kernels.cpu import dense
 from lambda_discrepancy.agent.kernels.cpu.chain import Shared
+from lambda_discrepancy.agent.kernels.replay import turns
 from lambda_discrepancy.agent.kernels.threads import using_threads
 from lambda_discrepancy.agent.settings.presets import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
@@ -26,10 +27,15 @@ PATHS = {
     **{name: f"the fused kernel of the {title}" for name, (title, _) in selection.TITLES.items()},
     "acting": "the replay of acting",
     "update": "the replay of the update",
+    "targets": "the replay of the targets and the summary",
+    "turns": "all minibatches in one replay",
     "task": "a built-in task's step within the replay",
     "loops": "the loops that a replay runs in place of torch's small operations",
     "chain": "one thread taking a member through a whole replay",
+    "arena": "intermediate results taking each other's place",
+    "exp": "the loops' vectorised exp and tanh",
     "threads": "the second thread",
+    "rows": "a lone member's loops and sums, cut into parts for the threads",
 }
 SECONDS = 0.5
 
@@ -52,9 +58,15 @@ def trainer_without(path: str, workload: Workload) -> Iterator[Trainer]:
         )
         collector = trainer.collector
         acting = (collector.replayed_act, collector.replayed_record, collector.replayed_step)
+        assessing = (trainer.replayed_assess, trainer.replayed_summary)
         patches: dict[str, list] = {
             "acting": [mock.patch.object(each, "device", None) for each in acting],
             "update": [mock.patch.object(trainer.descents.replay, "device", None)],
+            "targets": [mock.patch.object(each, "device", None) for each in assessing],
+            "turns": [mock.patch.object(turns, "groupby", lambda items, _: ((0, [each]) for each in items))],
+            "arena": [mock.patch(f"{loops}.MOVES_RESULTS", False)],
+            "exp": [mock.patch(f"{loops}.VECTORISED", {})],
+            "rows": [mock.patch.object(dense, "MOST_PARTS", 1), mock.patch(f"{loops}.jobs_for", lambda _: 1)],
             "task": [mock.patch.object(batch, "capturable", False, create=True)],
             "loops": [mock.patch(f"{loops}.suits", lambda loop: False)],
             "chain": [mock.patch(f"{loops}.Chain", Shared)],
@@ -65,17 +77,20 @@ def trainer_without(path: str, workload: Workload) -> Iterator[Trainer]:
 
 
 def seconds_per_update(path: str, workload: Workload, seconds: float) -> float:
+    """The fastest, which the machine's other users have disturbed least."""
     with trainer_without(path, workload) as trainer:
         trainer.update()  # which compiles and records
         times = [time.perf_counter()]
         while len(times) < 3 or times[-1] - times[0] < seconds:
             trainer.update().episodes.cpu()  # which waits for a GPU
             times.append(time.perf_counter())
-    return float(torch.tensor(times, dtype=torch.float64).diff().median())
+    return float(torch.tensor(times, dtype=torch.float64).diff().min())
 
 
 def applies(path: str, workload: Workload) -> bool:
-    return workload.cores >= {"chain": 1, "threads": 2}.get(path, 0)
+    cores, alone = workload.cores, workload.settings.get("seeds", 1) == 1
+    needs = {"chain": cores and not alone, "arena": cores, "exp": cores, "threads": cores > 1}
+    return bool((needs | {"rows": cores > 1 and alone}).get(path, True))
 
 
 def main() -> None:
@@ -90,7 +105,7 @@ def main() -> None:
         rounds = [
             [seconds_per_update(path, workload, seconds) for path in paths] for _ in range(options.rounds)
         ]
-        times = dict(zip(paths, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        times = dict(zip(paths, map(min, zip(*rounds, strict=True)), strict=True))
         cells = (f"{times[path] / times['']:.2f}×" if path in times else "" for path in options.off)
         print(f"| {name} | {1000 * times['']:.1f} | {' | '.join(cells)} |", flush=True)
 

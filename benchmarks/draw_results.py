@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.learning import load
 from benchmarks.learning_tables import RECORDS
+from benchmarks.stored import load
 from benchmarks.tables import RESULTS
 
 PICTURE = Path(__file__).parent.parent / "docs/images/records.png"

@@ -16,6 +16,7 @@ import torch
 
 import lambda_discrepancy as ld
 from benchmarks.learning_tables import TABLES, Row
+from benchmarks.stored import load, store
 from benchmarks.tables import RESULTS, stretches
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
 from lambda_discrepancy.agent.cli.comparison import estimate
@@ -59,11 +60,6 @@ def search(row: Row) -> dict[str, Any]:
     return {name: getattr(best, name) for name in row.search}
 
 
-def load(path: Path) -> dict[str, dict[str, Any]]:
-    lines = path.read_text().splitlines() if path.exists() else []
-    return {result["row"]: result for result in map(json.loads, lines)}
-
-
 def line(row: Row, result: dict[str, Any]) -> str:
     returns = np.array(result["returns"])
     seeds = f"{(returns >= row.solved).sum()} of {len(returns)}" if row.solved else len(returns)
@@ -92,8 +88,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             chosen, seeds = search(row), {"seed": FIRST_SEED, "seeds": flags.seeds or row.seeds}
             text = json.dumps({"row": name, "chosen": chosen, **measure(row.settings | chosen | seeds)})
             rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
-            results = load(path) | {name: rounded}
-            path.write_text("".join(json.dumps(results[each]) + "\n" for each in table if each in results))
+            store(path, rounded, list(table))
         if result := load(path).get(name):
             print(line(row, result), flush=True)
 

@@ -15,6 +15,7 @@ from collections import deque
 from pathlib import Path
 
 from benchmarks.speed_runs import HERE, PACKAGES, install, spawn
+from benchmarks.stored import store
 from benchmarks.tables import RESULTS
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
 from lambda_discrepancy.envs.errors import UsageError
@@ -64,13 +65,9 @@ def main() -> None:
     for task in flags.tasks or SCORES:
         for runner in flags.runners:
             runs = [race(runner, task, seed, flags.limit) for seed in SEEDS]
-            print(
-                line := json.dumps({"row": f"{task}/{runner}", "limit": flags.limit, "runs": runs}),
-                flush=True,
-            )
-            stored = flags.output.read_text().splitlines() if flags.output.exists() else []
-            rows = {json.loads(each)["row"]: each for each in (*stored, line)}
-            flags.output.write_text("".join(rows[name] + "\n" for name in sorted(rows)))
+            result = {"row": f"{task}/{runner}", "limit": flags.limit, "runs": runs}
+            print(json.dumps(result), flush=True)
+            store(flags.output, result, sorted(f"{each}/{name}" for each in SCORES for name in runners))
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def pobax(task: str, seed: int) -> None:
             steps = np.asarray(info["timestep"]).max() * ended.shape[1]
             report(steps, np.asarray(info["returned_episode_returns"])[ended].mean())
 
-    # Its own report computes with JAX inside the callback, which hangs on one core.
+    # Its own report computes with JAX inside the callback, and printed nothing for over a minute on one core.
     jax.debug.callback = lambda _, info, call=jax.debug.callback: call(note, info)
     member = pobax_trainer(f"{POBAX[task]} --debug")
     jax.block_until_ready(jax.jit(member)(jax.random.PRNGKey(seed)))

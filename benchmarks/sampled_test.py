@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from scipy.stats import binomtest
 
 import lambda_discrepancy as ld
+from benchmarks.stored import store
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
 from lambda_discrepancy.agent.detection.sampled import examine
 from lambda_discrepancy.envs.registry import recipe_for
@@ -115,14 +116,10 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results/sampled_test.jsonl")
     flags = parser.parse(None)
     seeds = range(flags.first_seed, flags.first_seed + flags.seeds)
-    stored = flags.output.read_text().splitlines() if flags.output.exists() else []
-    lines = {json.loads(line)["case"]: line for line in stored}
     for name in flags.cases:
-        lines[name] = json.dumps(
-            {"case": name, "held_out": name in HELD_OUT, **measure(CASES[name], flags.folder, seeds)}
-        )
-        print(lines[name], flush=True)
-        flags.output.write_text("".join(lines[case] + "\n" for case in CASES if case in lines))
+        result = {"case": name, "held_out": name in HELD_OUT, **measure(CASES[name], flags.folder, seeds)}
+        print(json.dumps(result), flush=True)
+        store(flags.output, result, list(CASES), key="case")
 
 
 if __name__ == "__main__":

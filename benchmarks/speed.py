@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from benchmarks.speed_runs import HERE, PACKAGES, Peer, run_ours, unpack
-from benchmarks.workloads import Workload, chosen, paper, parser_for
+from benchmarks.workloads import VARIANTS, Workload, chosen, paper, parser_for
 from lambda_discrepancy.agent.cli.common import short_errors
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -28,8 +28,15 @@ def measure(workload: Workload, options: Any) -> dict[str, Any]:
     steps, rival_steps = (int(options.scale * each) for each in (workload.steps, workload.rival_steps))
     row: dict[str, Any] = {"cores": workload.cores, "rival": workload.rival, "ours": [], "theirs": []}
 
+    peaks: dict[Path, int] = {}
+
     def ours(steps: int, cores: list[int], tree: Path = HERE.parent, **more: Any) -> Callable[[], float]:
-        return lambda: run_ours(workload.settings, steps, cores, {"device": device, **more}, tree)[1]
+        def run() -> float:
+            timed = run_ours(workload.settings, steps, cores, {"device": device, **more}, tree)
+            peaks[tree] = timed.peak_megabytes  # of the last round, as the first may compile
+            return timed.steps_per_second
+
+        return run
 
     sides = {"ours": ours(steps, cores)}
     with ExitStack() as stack:
@@ -37,10 +44,8 @@ def measure(workload: Workload, options: Any) -> dict[str, Any]:
             row["rival"], sides["theirs"] = options.against, ours(steps, cores, unpack(options.against))
         elif workload.rival == "one core":
             sides["theirs"] = ours(rival_steps, cores[:1])
-        elif workload.rival == "reference":
-            sides["theirs"] = ours(rival_steps, cores, kernels="reference")
-        elif workload.rival == "float32":
-            sides["theirs"] = ours(rival_steps, cores, precision="float32")
+        elif workload.rival in VARIANTS:
+            sides["theirs"] = ours(rival_steps, cores, **VARIANTS[workload.rival])
         elif workload.rival in PACKAGES and not options.no_peers:
             peer = stack.enter_context(closing(Peer(workload.rival, workload.settings, rival_steps, cores)))
             row |= {"peer_weights": peer.weights, "peer_start_seconds": round(peer.start_seconds, 1)}
@@ -51,6 +56,8 @@ def measure(workload: Workload, options: Any) -> dict[str, Any]:
         for _ in range(options.rounds):
             for side, run in sides.items():
                 row[side].append(round(run()))
+    if options.against:
+        row["peak_megabytes"] = list(peaks.values())
     if row["theirs"]:
         row["ratio"] = round(statistics.median(row["ours"]) / statistics.median(row["theirs"]), 2)
     return row
@@ -63,15 +70,17 @@ def line(name: str, row: dict[str, Any]) -> str:
     cells = [name, str(row["cores"] or "GPU"), spread(row["ours"]), "", ""]
     if row["theirs"]:
         cells[3:] = f"{row['rival']}: {spread(row['theirs'])}", f"{row['ratio']:.2f}×"
+    if "peak_megabytes" in row:
+        cells[-1] += ", in {} MB against {}".format(*row["peak_megabytes"])
     return f"| {' | '.join(cells)} |"
 
 
 def start_up(device: str, rounds: int) -> dict[str, float]:
     """Seconds from launch to the end of the first update, with the compiler's cache empty and full."""
     run = (paper("rocksample_11_11", 30 if device == "cuda" else 1), 0, CORES, {"device": device})
-    cold = run_ours(*run, cold=True)[0]
+    cold = run_ours(*run, cold=True).start_seconds
     run_ours(*run)
-    warm = statistics.median(run_ours(*run)[0] for _ in range(rounds))
+    warm = statistics.median(run_ours(*run).start_seconds for _ in range(rounds))
     print(f"First update on {device}: {cold:.1f} s cold, {warm:.1f} s warm.", flush=True)
     return {"cold": round(cold, 1), "warm": round(warm, 1)}
 
@@ -84,7 +93,7 @@ def machine() -> str:
 
 def main() -> None:
     parser = parser_for("Times train.py beside its peers, which get venvs of their own on first use.")
-    parser.add_argument("--against", metavar="COMMIT", help="beside this commit, at the paper's settings")
+    parser.add_argument("--against", metavar="COMMIT", help="beside this commit, with peak memory")
     parser.add_argument("--no-peers", action="store_true", help="time only train.py")
     parser.add_argument("--no-start-up", action="store_true", help="skip the cold and warm starts")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also write every figure here, as JSON")

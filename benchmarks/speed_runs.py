@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -33,6 +33,12 @@ def spawn(command: Sequence[Any], cores: Sequence[int], variables: dict[str, str
     return subprocess.Popen([*pinned, *map(str, command)], env=inherited | variables, text=True, **streams)
 
 
+class Timed(NamedTuple):
+    start_seconds: float  # to the first logged point
+    steps_per_second: float  # from there on
+    peak_megabytes: int
+
+
 def run_ours(
     settings: dict[str, Any],
     steps: int,
@@ -40,11 +46,8 @@ def run_ours(
     runtime: dict[str, Any],
     tree: Path = HERE.parent,
     cold: bool = False,
-) -> tuple[float, float]:
-    """Run `train.py`. Returns the seconds to its first logged point, and the steps per second from there.
-
-    It logs and saves as often as the full-length run would. With no `steps`, it makes a single update.
-    """
+) -> Timed:
+    """Run `train.py`, logging and saving as often as a whole run would. With no `steps`, one update."""
     full = make_config(settings)
     updates = max(steps // full.steps_per_update, 4) if steps else 1
     cadence = {
@@ -56,17 +59,20 @@ def run_ours(
         folder = Path(scratch, "run")
         command = [sys.executable, tree / "train.py"]
         for name, value in (settings | cadence | runtime | {"run_dir": folder}).items():
-            command += [flag(name)] if value is True else [flag(name), value]
+            command += [flag(name), *(value if isinstance(value, tuple) else [value] * (value is not True))]
         began = time.time()
         variables = {"NUMBA_CACHE_DIR": scratch} if cold else {}
         process = spawn(command, cores, variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        messages = process.communicate()[1]
+        with process.stderr:
+            messages = process.stderr.read()
+        _, process.returncode, usage = os.wait4(process.pid, 0)
         if process.returncode or any(words in messages for words in SLOW_PATHS):
             raise UsageError(f"train.py did not run at full speed:\n{messages}")
         points = EventAccumulator(str(folder / "seed=0")).Reload().Scalars("perf/steps_per_second")
     first, last = points[0], points[-1]
     steps = full.population * (last.step - first.step)
-    return first.wall_time - began, steps and steps / (last.wall_time - first.wall_time)
+    rate = steps and steps / (last.wall_time - first.wall_time)
+    return Timed(first.wall_time - began, rate, usage.ru_maxrss // 1024)
 
 
 @functools.cache

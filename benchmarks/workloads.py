@@ -22,7 +22,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "reference": {"kernels": "reference"},
     "float32": {"precision": "float32"},
     "gru": {"core": "gru"},
-    "no traces": {"traces": "none"},
+    "no traces": {"traces": ()},
 }
 
 
@@ -52,13 +52,14 @@ WORKLOADS = {
     "minigrid": gymnasium("MiniGrid-MemoryS7-v0")._replace(steps=15_000),
     "rocksample-paper": Workload(paper("rocksample_11_11"), 75_000, 1),
     "rocksample-paper-2-cores": Workload(paper("rocksample_11_11"), 75_000, 2, "one core", 75_000),
+    "rocksample-paper-x30": Workload(paper("rocksample_11_11", 30), 8000, 2),
     "rocksample-recipe-2-cores": Workload({"env": "rocksample_11_11"}, 150_000, 2, "one core", 100_000),
     "battleship-recipe": Workload({"env": "battleship_10"}, 100_000, 2, "reference", 50_000),
     **{
         core: with_core(core, steps)
         for core, steps in [("lru", 80_000), ("matrix", 60_000), ("lstm", 40_000)]
     },
-    "traces": Workload({"env": "pocman", "traces": 0.9}, 100_000, 1, "no traces", 100_000),
+    "traces": Workload({"env": "pocman", "traces": (0.9,)}, 100_000, 1, "no traces", 100_000),
     "wide-bfloat16": Workload(_WIDE, 40_000, 1, "float32", 25_000),
     "gpu-rocksample-x30": Workload(
         paper("rocksample_11_11", 30), 150_000, recorded={"H100": 155_000, "H200": 181_000}

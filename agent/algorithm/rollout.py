@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from lambda_discrepancy.envs.batch import Batch
 
-from ..kernels.replay.recording import step_of
 from ..kernels.replay.replay import Replay
+from ..kernels.replay.tasks import step_of
 from ..models.network import Carry, Decision, Network
 from .episodes import Episodes
 

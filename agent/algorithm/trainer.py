@@ -26,7 +26,7 @@ from . import losses, targets
 from .episodes import Episodes
 from .losses import Estimates, Scalars
 from .optimizer import Adam
-from .rollout import Collector, Rollout, pick
+from .rollout import Collector, pick
 from .schedules import Schedules
 
 
@@ -62,7 +62,7 @@ class Trainer:
 
         replay = partial(Replay, members=len(members), device=device if kernels.replay else None)
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
-        self.replayed_assess = replay("assessment", self.assess, [*learners])
+        self.replayed_assess = replay("assessment", partial(self.assess, targets.LAST), [*learners])
         self.replayed_summary = replay("summary", self.summary, [])
         self.descents = InTurn(replay, "update", self.descend, [*learners, self.optimizer, self.schedules])
         self.samples: Any = None
@@ -78,7 +78,8 @@ class Trainer:
         noise, orders = self.draw()
         self.schedules.begin(self.updates)
         with using(self.kernels), self._parts_random_numbers():
-            scalars = self.learn(self.collector.collect(noise), orders)
+            self.collector.collect(noise)
+            scalars = self.learn(orders)
         self.updates += 1
         return Report(self.episodes.ended.clone(), scalars)
 
@@ -90,8 +91,8 @@ class Trainer:
         keys = draw(Tensor.uniform_, (config.epochs, config.num_envs), self.streams, self.device)
         return noise, keys.argsort(stable=True)
 
-    def learn(self, rollout: Rollout, orders: Tensor) -> Scalars:
-        network = self.network
+    def learn(self, orders: Tensor) -> Scalars:
+        network, rollout = self.network, self.collector.rollout
         times = targets.unseen_times(rollout, self.settings)
         # A replay has fixed shapes, so it serves only the usual case.
         samples = self.replayed_assess() if times is targets.LAST else self.assess(times)
@@ -111,7 +112,7 @@ class Trainer:
             self.schedules.steer(network.distribution.share(scalars["policy/entropy"], rollout.masks))
         return scalars
 
-    def assess(self, times: slice | Tensor = targets.LAST) -> targets.Samples:
+    def assess(self, times: slice | Tensor) -> targets.Samples:
         """Take the rollout into the running statistics, and work out its targets."""
         rollout = self.collector.rollout
         if self.config.scale_rewards:

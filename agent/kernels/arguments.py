@@ -5,6 +5,8 @@ import struct
 import torch
 from torch import Tensor
 
+from .replay.recording import note
+
 CPU = torch.device("cpu")
 
 
@@ -30,6 +32,8 @@ def require(
             f"{name} must be {dtype} {list(shape)} on {device}, "
             f"not {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
         )
+    if tensor.is_cpu:
+        note(tensor)
 
 
 def bits(number: float) -> int:

@@ -63,7 +63,9 @@ def write(path: Path, content: dict[str, Any]) -> None:
         try:
             torch.save(stored, file)
         except RuntimeError as error:  # which torch raises on top of the disk's own
-            raise error.__context__ or error from None
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def read(path: Path) -> dict[str, Any]:

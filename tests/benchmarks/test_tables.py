@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import learning, learning_tables, paper, tables
+from benchmarks import learning, learning_tables, paper, stored, tables
 from tests import support
 from tests.agent.study.support import call
 from tests.toys import toy
@@ -41,5 +41,5 @@ def test_a_search_picks_the_setting_that_learns_and_reports_on_other_seeds(tmp_p
     monkeypatch.setitem(learning_tables.TABLES, "verdict", {"cue": row})
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     learning.main(["verdict", "--results", str(tmp_path)])
-    result = learning.load(tmp_path / "verdict.jsonl")["cue"]
+    result = stored.load(tmp_path / "verdict.jsonl")["cue"]
     assert (result["chosen"], result["seeds"]) == ({"lr": 0.02}, [100, 101])

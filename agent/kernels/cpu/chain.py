@@ -46,7 +46,7 @@ class Chain(Launches):
         )
 
     def repeat(self, times: int) -> None:
-        self.table[HEADER] = times
+        self.table[HEADER] = times  # the first argument of `_follow`
         self()
 
 

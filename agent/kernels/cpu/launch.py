@@ -177,12 +177,14 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], **options: Any) -> None:
         self.compiled = _compile(function, **options)
+        arguments = list(inspect.signature(function).parameters.values())[2:]
+        self.numbers = tuple(place for place, each in enumerate(arguments) if each.annotation is int)
 
     def launch(
         self, jobs: int, threads: int, scratch_floats: int, *arguments: int, alive: Any = None
     ) -> None:
         """Runs jobs 0 to `jobs` − 1. Each thread has its own uninitialised, aligned scratch memory."""
-        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, arguments, alive)
+        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, arguments, alive, self.numbers)
         note(launch)
         Launches([launch])()
 

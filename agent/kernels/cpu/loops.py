@@ -27,7 +27,7 @@ CELL_WORK, COSTLY_CELL_WORK = 32, 128
 _NAMES = {torch.float32: "float32", torch.float64: "float64", torch.int64: "int64", torch.bool: "uint8"}
 _POINTERS = {"float32": Floats, "float64": Doubles, "int64": Words, "uint8": Flags}
 _FUNCTIONS = {name: getattr(math, name) for name in ("exp", "log", "log1p", "tanh", "pow")}
-_VECTORISED = {"exp": exp, "tanh": tanh}
+VECTORISED = {"exp": exp, "tanh": tanh}  # for float32
 
 _TEMPLATE = """
 def run(member: int, scratch: Floats, table: Words, {parameters}) -> None:
@@ -44,7 +44,7 @@ def run(member: int, scratch: Floats, table: Words, {parameters}) -> None:
 
 
 def suits(loop: Loop) -> bool:
-    scalar = _FUNCTIONS.keys() - (_VECTORISED if loop.kind is torch.float32 else ())
+    scalar = _FUNCTIONS.keys() - (VECTORISED if loop.kind is torch.float32 else ())
     return loop.tensors[0][0].numel() <= MOST_COSTLY or not any(name in loop.formula for name in scalar)
 
 
@@ -72,7 +72,10 @@ def steps_for(step: Loop) -> Iterator[Launch]:
     # The compiler uses vectors only if it knows the innermost strides.
     known = tuple(strides[-1]) if max(strides[-1]) <= 1 else None
     types = tuple(_NAMES[tensor.dtype] for tensor in operands)
-    kernel = _kernel(step.formula, _NAMES[step.kind], types, known, step.fold, step.indexed)
+    formula = step.formula
+    for name in VECTORISED if step.kind is torch.float32 else ():
+        formula = formula.replace(name, f"vector_{name}")
+    kernel = _kernel(formula, _NAMES[step.kind], types, known, step.fold, step.indexed)
     addresses = (array.ctypes.data, *(tensor.data_ptr() for tensor in operands))
     yield Launch(kernel.compiled.address, jobs, threads, 0, addresses, array)
 
@@ -129,7 +132,7 @@ def _kernel(
         after="; ".join(after),
     )
     names: dict[str, Any] = {"__name__": __name__, "T": getattr(np, kind), "sqrt": math.sqrt, **_FUNCTIONS}
-    names |= _VECTORISED if kind == "float32" else {}
+    names |= {f"vector_{name}": function for name, function in VECTORISED.items()}
     names |= {"POINTERS": _POINTERS, "Floats": Floats, "Words": Words}
     exec(compile(source, __file__, "exec"), names)
     names["run"].__qualname__ = "loop_" + hashlib.sha256((kind + source).encode()).hexdigest()[:16]

@@ -106,7 +106,10 @@ class Recorder(TorchDispatchMode):
                 loops = self._loops("copy", constant, {"self": constant, "src": first})
                 steps = [step for loop in loops for step in self.backend.steps_for(loop)]
                 self.steps[:0] = steps or [partial(constant.copy_, first)]
+        places = [_place(tensor) for tensor in changed]
         result = operation(*args, **kwargs)
+        if any(place and place != _place(tensor) for place, tensor in zip(places, changed, strict=True)):
+            raise NotReplayableError(f"moves a tensor to other memory ({schema.name})")
         made = [tensor for tensor in _tensors(result) if _place(tensor) not in inputs]
         self._keep(_tensors(args, kwargs), movable=True)
         name = schema.name.removeprefix("aten::").removesuffix("_")
@@ -133,13 +136,28 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _note(self, step: Any) -> None:
-        self.run += callable(step)
+        if isinstance(step, Tensor):
+            self._before_kernel_reads(step)
+            return
+        self.run += callable(step)  # a call ends a run of loops and launches
         if isinstance(step, Launch):
-            step = step._replace(results=tuple(map(self.results.find, step.arguments)))
+            addresses = (0 if place in step.numbers else each for place, each in enumerate(step.arguments))
+            step = step._replace(results=tuple(map(self.results.find, addresses)))
             for result in step.results:
                 if result and result.run != self.run:  # which must outlast its run's turn
                     self._hold(result.storage())
         self.steps.append(step)
+
+    def _before_kernel_reads(self, tensor: Tensor) -> None:
+        """If that is across members, they must first all catch up, and the tensor cannot move."""
+        if tensor.numel() and not self._is_own(tensor):
+            if self._is_written(_place(tensor)):
+                self._note(lambda: None)
+            self._hold(tensor.untyped_storage())
+            self.shared.add(_place(tensor))
+
+    def _is_written(self, place: int) -> bool:
+        return place in self.changed or self.results.find(place) is not None
 
     def _hold(self, storage: Any) -> None:
         if storage.data_ptr() not in self.alive and self.results.find(storage.data_ptr()):
@@ -165,10 +183,12 @@ class Recorder(TorchDispatchMode):
         for loop in loops:
             if not loop.tensors[0].numel() or len(loop.axes()) > MOST_AXES:
                 return []
-            if not (self._is_own(loop, 0) and self.backend.suits(loop)):
+            reach = loop.step * (loop.count - 1)
+            own = [self._is_own(each, reach * (at in loop.indexed)) for at, each in enumerate(loop.operands)]
+            if not (own[0] and self.backend.suits(loop)):
                 return []
-            shared |= {_place(each) for at, each in enumerate(loop.operands) if not self._is_own(loop, at)}
-        if shared & self.changed or any(map(self.results.find, shared)):
+            shared |= {_place(each) for each, is_own in zip(loop.operands, own, strict=True) if not is_own}
+        if any(map(self._is_written, shared)):
             return []
         self.shared |= shared
         for loop in loops:
@@ -177,15 +197,14 @@ class Recorder(TorchDispatchMode):
             self._keep(loop.operands, movable=True)
         return loops
 
-    def _is_own(self, loop: Loop, operand: int) -> bool:
-        """Whether each member stays within its own share of this operand's memory."""
-        tensor = loop.operands[operand]
+    def _is_own(self, tensor: Tensor, reach: int = 0) -> bool:
+        """Whether each member stays within its own share of the memory, even `reach` cells further on."""
         if self.members == 1:
             return True
         if tensor.shape[:1] != (self.members,):
             return False
         share, *strides = tensor.stride()
-        last = int(tensor.storage_offset()) + (operand in loop.indexed) * loop.step * (loop.count - 1)
+        last = int(tensor.storage_offset()) + reach
         last += sum(stride * (size - 1) for stride, size in zip(strides, tensor.shape[1:], strict=True))
         return last < share and self.members * share * tensor.itemsize == tensor.untyped_storage().nbytes()
 

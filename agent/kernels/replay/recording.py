@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from torch import Tensor
-
 from .results import Result
 
 Answer = TypeVar("Answer")
@@ -21,6 +19,7 @@ class Launch(NamedTuple):
     scratch_floats: int
     arguments: tuple[int, ...]
     alive: Any = None  # what it reaches through addresses that are not among its arguments
+    numbers: tuple[int, ...] = ()  # which arguments are not addresses
     results: tuple[Result | None, ...] = ()  # in a recording, what each argument points into
 
 
@@ -32,6 +31,7 @@ current = _Current()
 
 
 def note(step: Any) -> None:
+    """`step` is a launch, a call, or a tensor that a kernel is about to read."""
     if current.note:
         current.note(step)
 
@@ -44,11 +44,3 @@ def as_it_is(function: Callable[..., Answer], *arguments: Any, replayed: Launch 
     finally:
         current.note = noting
         note(replayed or partial(function, *arguments))
-
-
-def step_of(batch: Any, actions: Tensor) -> Any:
-    """`batch.step(actions)`. As a launch, it lets a replay take all a rollout's steps without Python."""
-    if not (current.note and getattr(batch, "step_in_c", None)):
-        return as_it_is(batch.step, actions)
-    function, arguments = batch.step_in_c(actions := actions.long().contiguous())
-    return as_it_is(batch.step, actions, replayed=Launch(function, len(actions), 1, 0, arguments))

@@ -1,10 +1,12 @@
 """A replayed function's mean over many arguments, with no Python between the calls."""
 
-import itertools
 from collections.abc import Callable, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
+
+from lambda_discrepancy.envs.errors import UsageError
 
 from .replay import Replay, Stateful, packed, unpacked
 
@@ -22,17 +24,18 @@ class InTurn:
         self.function, self.replay = function, replay(title, self._take_turn, [*state, self])
         self.turn = torch.empty(0)
         self.names: list[str] = []
-        self.rows: dict[tuple[int, ...], Tensor] = {}
+        self.rows: dict[str, Tensor] = {}  # [M, turns, scalars], by their shape
+        self._namings: set[tuple[str, ...]] = set()
 
     def mean_over(self, arguments: Sequence[Tensor]) -> dict[str, Tensor]:
         if not len(self.turn):
             self.turn = arguments[0].new_zeros(len(arguments[0]), 1, 1, dtype=torch.int64)
-        totals = []
-        for _, alike in itertools.groupby(arguments, Tensor.size):
+        totals, self._namings = [], set()
+        for _, alike in groupby(arguments, Tensor.size):
             queue = torch.stack(list(alike), 1)
             self.turn.zero_()
             self.replay(queue, times=queue.shape[1])
-            totals.append(self.rows[queue.shape[1], len(self.names)].sum(1))
+            totals.append(self.rows[str((queue.shape[1], len(self.names)))].sum(1))
         means: dict[str, Tensor] = unpacked(self.names, sum(totals) / len(arguments))
         return means
 
@@ -40,14 +43,18 @@ class InTurn:
         """The turn is a tensor, so one replay serves them all."""
         members, count, width = queue.shape
         self.names, row = packed(self.function(queue.gather(1, self.turn.expand(-1, 1, width))[:, 0]))
-        if (shape := (count, len(self.names))) not in self.rows:
-            self.rows[shape] = row.new_zeros(members, *shape)
-        self.rows[shape].scatter_(1, self.turn.expand(-1, 1, shape[1]), row[:, None])
+        self._namings.add(tuple(self.names))
+        if len(self._namings) > 1:
+            raise UsageError("every minibatch of an update must log the same scalars, in the same order.")
+        if str(shape := (count, len(self.names))) not in self.rows:
+            self.rows[str(shape)] = row.new_zeros(members, *shape)
+        self.rows[str(shape)].scatter_(1, self.turn.expand(-1, 1, shape[1]), row[:, None])
         self.turn.add_(1)
         return row
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"turn": self.turn}
+        return {"turn": self.turn, **self.rows}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self.turn.copy_(state["turn"])
+        for name, tensor in state.items():
+            self.state_dict()[name].copy_(tensor)

@@ -10,6 +10,7 @@ from agent.algorithm import losses, trainer
 from agent.kernels import REFERENCE, reference, select_kernels
 from agent.models.layers import Dense
 from agent.models.network import Network
+from envs.tasks.batched import TaskBatch
 from tests.support import CPU, cpu_kernels, replayed, trained
 
 # What to edit, and in it the old text and the new.
@@ -36,6 +37,11 @@ EDITS = {
         "outputs = outputs / (1 + self.updates)\n    log_probs, entropy = network",
     ),
     "acting": ((Network, "act"), "mask, noise)", "mask, noise * 0.1)"),
+    "a task's step": (
+        (TaskBatch, "step"),
+        "return self._step",
+        "self._step[2].neg_()\n    return self._step",
+    ),
     "layer": ((Dense, "forward"), "return outputs.view", "return outputs.tanh().view"),
 }
 

@@ -124,5 +124,6 @@ def test_an_update_needs_nothing_from_the_host_but_its_draws(layout):
     noise, orders = (tensor.to("meta") for tensor in trainer.draw())
     with NoHost():
         trainer.schedules.begin(0)
-        scalars = trainer.learn(trainer.collector.collect(noise), orders)
+        trainer.collector.collect(noise)
+        scalars = trainer.learn(orders)
     assert {value.shape for value in scalars.values()} == {(2,)}

@@ -81,7 +81,8 @@ def test_files_stay_where_they_were_asked_for(tmp_path, monkeypatch, capsys, fla
     kwargs = json.dumps({"deed": "chdir", "arguments": [str(away)]})
     command.main(["--env", ROUGH, "--env-kwargs", kwargs, "--total-steps", "128", *SMALL_FLAGS, *flags])
     shown = Path(capsys.readouterr().out.partition("--logdir ")[2].split()[0])
-    assert not list(away.iterdir()) and shown.is_relative_to(tmp_path) and list(tmp_path.rglob("*128.pt"))
+    assert not list(away.iterdir()) and shown.is_relative_to(tmp_path)
+    assert list((shown.parent if shown.name == "mean" else shown).rglob("*128.pt"))
 
 
 @pytest.mark.parametrize(("offset", "bounded"), [(1e6, False), (-3e6, False), (1e12, True)])

@@ -14,7 +14,8 @@ from torch.testing import assert_close
 
 from agent.kernels.replay.replay import Replay
 from agent.kernels.replay.turns import InTurn
-from tests.support import CPU
+from envs.errors import UsageError
+from tests.support import CPU, cpu_kernels
 
 FACTOR = 1.0
 
@@ -51,6 +52,21 @@ def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
     assert replay.mean_over(terms)["first"].tolist() == [(7 + 8 + 12) / 3] * 2
     state.factor = 3.0
     assert replay.mean_over(terms)["first"].tolist() == [(15 + 18 + 30) / 3] * 2
+
+
+def test_scalars_that_come_and_go_within_a_mean_are_refused():
+    turns = InTurn(partial(Replay, members=2, device=None), "sum", lambda x: {str(x[0, 0]): x[:, 0]}, [])
+    with pytest.raises(UsageError, match="same scalars"):
+        turns.mean_over([torch.ones(2, 1), torch.zeros(2, 1)])
+
+
+def test_a_kernel_may_read_another_members_result():
+    dense, weight, bias = cpu_kernels().dense, torch.ones(3, 40, 1), torch.zeros(3, 1, 1)
+    replay = Replay("sum", lambda x: dense((x * 2)[2:].expand(3, -1, -1), weight, bias, False), [], 3, CPU)
+    for start in (0.0, 5.0):
+        x = torch.arange(start, start + 3).view(3, 1, 1).expand(3, 50, 40)
+        assert replay(x).unique().tolist() == [80 * (start + 2)]
+    assert replay.recordings
 
 
 @pytest.mark.parametrize("place", ["global", "class", "attribute", "dict", "list", "array", "closure"])
@@ -111,6 +127,7 @@ def replacing(state):
         (lambda state: len(state.total.tolist()) - 1, "calls `tolist`"),
         (counting, "changes the Python value `factor`"),
         (replacing, "replaces a buffer"),
+        (lambda state: (state.total * 2).resize_(2, 900).fill_(1)[:, :9], "moves a tensor to other memory"),
     ],
 )
 def test_what_cannot_be_replayed_runs_as_it_is_once_per_call(one, cause, capsys):
