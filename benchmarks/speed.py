@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from benchmarks import handover
 from benchmarks.speed_runs import HERE, PACKAGES, Peer, run_ours, unpack
 from benchmarks.workloads import VARIANTS, Workload, chosen, paper, parser_for
 from lambda_discrepancy.agent.cli.common import short_errors
@@ -56,6 +57,8 @@ def measure(workload: Workload, options: Any) -> dict[str, Any]:
         for _ in range(options.rounds):
             for side, run in sides.items():
                 row[side].append(round(run()))
+                if side == "ours" and row["rival"] == "one core":
+                    row.setdefault("handover_nanoseconds", []).append(handover.nanoseconds(cores))
     if options.against:
         row["peak_megabytes"] = list(peaks.values())
     if row["theirs"]:
@@ -70,6 +73,8 @@ def line(name: str, row: dict[str, Any]) -> str:
     cells = [name, str(row["cores"] or "GPU"), spread(row["ours"]), "", ""]
     if row["theirs"]:
         cells[3:] = f"{row['rival']}: {spread(row['theirs'])}", f"{row['ratio']:.2f}×"
+    if "handover_nanoseconds" in row:
+        cells[1] += f", {spread(row['handover_nanoseconds'])} ns apart"
     if "peak_megabytes" in row:
         cells[-1] += ", in {} MB against {}".format(*row["peak_megabytes"])
     return f"| {' | '.join(cells)} |"

@@ -54,6 +54,7 @@ WORKLOADS = {
     "rocksample-paper-2-cores": Workload(paper("rocksample_11_11"), 75_000, 2, "one core", 75_000),
     "rocksample-paper-x30": Workload(paper("rocksample_11_11", 30), 8000, 2),
     "rocksample-recipe-2-cores": Workload({"env": "rocksample_11_11"}, 150_000, 2, "one core", 100_000),
+    "rocksample-recipe-x2": Workload({"env": "rocksample_11_11", "seeds": 2}, 75_000, 2, "one core", 50_000),
     "battleship-recipe": Workload({"env": "battleship_10"}, 100_000, 2, "reference", 50_000),
     **{
         core: with_core(core, steps)
