@@ -123,11 +123,7 @@ class Replay:
         self.recordings.clear()
 
     def _snapshot(self) -> list[dict[str, Tensor]]:
-        # On the host, where there is more room.
-        return [
-            {name: value.detach().to("cpu", copy=True) for name, value in part.state_dict().items()}
-            for part in self.state
-        ]
+        return [{name: _copy(value) for name, value in part.state_dict().items()} for part in self.state]
 
     def _places(self) -> list[int]:
         modules = (part for part in self.state if isinstance(part, torch.nn.Module))
@@ -136,6 +132,13 @@ class Replay:
     def _restore(self, snapshot: list[dict[str, Tensor]]) -> None:
         for part, state in zip(self.state, snapshot, strict=True):
             part.load_state_dict(state)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """On the host, where there is more room. Zeros, such as a new run's moments, take none."""
+    copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    blank = copy.numel() > 2**16 and not copy.flatten().view(torch.uint8).any()
+    return copy.new_zeros(()).expand_as(copy) if blank else copy
 
 
 def _key(arguments: Sequence[Tensor | None]) -> tuple[Any, ...]:
