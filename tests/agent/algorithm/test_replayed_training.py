@@ -64,6 +64,7 @@ def test_the_targets_are_replayed_unless_a_time_limit_cuts_into_the_rollout():
     [
         (MASKED, MASKED_SETTINGS, False),
         (MASKED, MASKED_SETTINGS, True),
+        (CONTINUOUS, {"seeds": 1, "capturable": False}, True),
         (CONTINUOUS, {"seeds": 1, "capturable": False, "time_limit_terminal": True}, True),
     ],
 )
