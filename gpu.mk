@@ -76,4 +76,4 @@ gpu-speed:
 gpu-memcheck gpu-racecheck gpu-synccheck:
 	$(GPU_PART) env PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(SANITIZER) --tool $(@:gpu-%=%) --error-exitcode 1 \
 		--report-api-errors no $(addprefix --kernel-name kns=,$(GPU_KERNELS)) $(PYTHON) -c \
-		'import torch, agent.kernels as k; print(k.select_kernels(torch.device("cuda"), "compiled").summary)'
+		'import torch, lambda_discrepancy.agent.kernels as k; print(k.select_kernels(torch.device("cuda"), "compiled").summary)'

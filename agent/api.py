@@ -1,4 +1,4 @@
-"""The Python interface. `agent` exports these names."""
+"""The Python interface. `lambda_discrepancy` exports these names."""
 
 import signal
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from lambda_discrepancy import agent
+import lambda_discrepancy as ld
 from lambda_discrepancy.agent.cli import train
 from lambda_discrepancy.agent.run import folders
 from lambda_discrepancy.agent.run.checkpoint import Checkpoint
@@ -127,7 +127,7 @@ def _measure(folder: Path, settings: dict[str, int], answers: Any) -> None:
     def run(name: str, updates: int, **sizes: Any) -> float:
         began = time.process_time()
         steps = updates * sizes["num_envs"] * sizes["rollout_steps"]
-        agent.train("rocksample_11_11", run_dir=folder / name, total_steps=steps, **common, **sizes)
+        ld.train("rocksample_11_11", run_dir=folder / name, total_steps=steps, **common, **sizes)
         return time.process_time() - began
 
     common: dict[str, Any] = {"quiet": True, "threads": 1, "device": "cpu", "checkpoint_every": 10**9}

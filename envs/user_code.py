@@ -7,11 +7,12 @@ import sys
 import time
 import weakref
 from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from lambda_discrepancy.released_names import NAMES, PACKAGE, yield_to
-
+_PACKAGE = "lambda_discrepancy"
+_FOLDERS = ("agent", "envs")  # of a clone, and of many a user's project
 _PREFIX = "user_env_"
 # For each project: when it was last imported from, and what its files held then.
 _seen: dict[Path, tuple[float, dict[Path, bytes]]] = {}
@@ -26,7 +27,6 @@ def import_source(source: str, folder: str | None = None) -> ModuleType:
     folders = [project, file.parent] if file and file.parent != Path(__file__).resolve().parent else [project]
     sys.path.extend(str(each) for each in folders if str(each) not in sys.path)
     importlib.invalidate_caches()
-    yield_to(project)
 
     since, texts = _seen.get(project, (time.time(), {}))
     loaded = _users_modules(file or source, folders)
@@ -35,6 +35,8 @@ def import_source(source: str, folder: str | None = None) -> ModuleType:
         texts = {}
     began = time.time()
     try:
+        for name in _FOLDERS:
+            _give_name(name, project)
         return _import_file(file, project) if file else importlib.import_module(source)
     finally:
         files = _users_modules(file or source, folders).values()
@@ -50,10 +52,38 @@ def import_once(owner: object, source: str, folder: str | None = None) -> Module
     return _held[key]
 
 
+def _give_name(name: str, project: Path) -> None:
+    """Let `name` mean the project's folder, though a clone or another project is earlier on the path."""
+    spec = PathFinder.find_spec(name, [str(project)])
+    if not spec or not any((project / name).rglob("*.py")):
+        return
+    if _folder_of(getattr(sys.modules.get(name), "__spec__", None)) != project / name:
+        for taken in [taken for taken in sys.modules if taken.partition(".")[0] == name]:
+            del sys.modules[taken]
+    if name not in sys.modules and _folder_of(PathFinder.find_spec(name)) != project / name:
+        spec.submodule_search_locations = [str(project / name)]
+        _load(spec)
+
+
+def _folder_of(spec: ModuleSpec | None) -> Path | None:
+    places = spec and spec.submodule_search_locations
+    return Path(next(iter(places))).resolve() if places else None
+
+
+def _load(spec: ModuleSpec) -> None:
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    assert spec.loader
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+
+
 def _project_of(file: Path) -> Path:
     """The folder from which the file's author would import it."""
     root = file.parent
-    while (root / "__init__.py").is_file() or (root == file.parent and root.name in NAMES):
+    while (root / "__init__.py").is_file() or (root == file.parent and root.name in _FOLDERS):
         root = root.parent
     return root
 
@@ -68,13 +98,8 @@ def _import_file(file: Path, project: Path) -> ModuleType:
     name = _PREFIX + hashlib.sha256(bytes(file)).hexdigest()[:12]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
+        assert spec
+        _load(spec)
     return sys.modules[name]
 
 
@@ -88,7 +113,7 @@ def _users_modules(source: Path | str, folders: list[Path]) -> dict[str, Path]:
         top = name.partition(".")[0]
         home = Path(file).stem if top.startswith(_PREFIX) else top
         near = top == str(source).partition(".")[0] or file.startswith(tuple(str(f / home) for f in folders))
-        if str(source) in (name, file) or (near and not module.__name__.startswith(PACKAGE)):
+        if str(source) in (name, file) or (near and not module.__name__.startswith(_PACKAGE)):
             found[name] = Path(file)
     return {name: file for name, file in found.items() if file.is_file()}
 

@@ -7,15 +7,17 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-# In a clone, `agent/` and `envs/` lie beside this folder. The links in here are for editors and mypy.
-if Path(__file__).with_name("lambda_discrepancy.pth").is_file():  # an install moves this file out
-    __path__.insert(0, str(Path(__file__).parent.parent))
+# In a clone, `agent/` and `envs/` lie beside this folder, and the links in here are for editors and mypy.
+# Those two have no __init__.py, so that they never hide a user's own `agent` or `envs`.
+_inner = Path(__file__).with_name("agent")
+if _inner.is_symlink() or not _inner.is_dir():
+    __path__.insert(0, str(_inner.parent.parent))
 
-from . import released_names
 from .envs import errors, pomdp, wrappers
 from .envs.errors import EnvError, RunError, UsageError
 from .envs.pomdp import POMDP, parse_pomdp, read_pomdp
-from .envs.wrappers import apply_wraps
+from .envs.tasks import register_tasks
+from .envs.wrappers import apply_wraps, register_masked_ids
 
 if TYPE_CHECKING:
     from .agent.api import (
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
         train,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "POMDP",
     "EnvError",
@@ -59,7 +61,8 @@ __all__ = [
     "wrappers",
 ]
 
-released_names.install()
+register_tasks()
+register_masked_ids()
 
 
 def __getattr__(name: str) -> Any:

@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import agent
-from agent.algorithm import targets
-from agent.algorithm.trainer import Trainer
-from agent.kernels import select_kernels, using
-from agent.run.checkpoint import Checkpoint
-from agent.run.folders import checkpoints
-from agent.settings.presets import make_config
-from envs.batching import make_batch, probe
-from envs.registry import recipe_for
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.algorithm import targets
+from lambda_discrepancy.agent.algorithm.trainer import Trainer
+from lambda_discrepancy.agent.kernels import select_kernels, using
+from lambda_discrepancy.agent.run.checkpoint import Checkpoint
+from lambda_discrepancy.agent.run.folders import checkpoints
+from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.envs.batching import make_batch, probe
+from lambda_discrepancy.envs.registry import recipe_for
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
@@ -76,7 +76,7 @@ def replayed(trainer):
 
 
 def train(env, folder, **settings):
-    return agent.train(
+    return ld.train(
         env, run_dir=folder, **{"quiet": True, "device": "cpu", "total_steps": 64, **SMALL, **settings}
     )
 

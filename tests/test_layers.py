@@ -10,8 +10,6 @@ from tests.support import ROOT
 
 AGENT = "settings kernels models algorithm run evaluation exact detection study cli api"
 LAYERS = ["envs", *(f"agent.{name}" for name in AGENT.split())]
-# A released name that only passes on what has moved to a later layer.
-FORWARDS = {"agent.exact.sampled"}
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for folder in ("envs", "agent")
@@ -41,15 +39,12 @@ def imports():
 
 
 def rank(module):
-    """The package `agent` itself exports the interface, and so comes last."""
-    if module == "agent":
-        return len(LAYERS)
     (found,) = (index for index, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}."))
     return found
 
 
 def test_a_layer_imports_only_from_those_before_it(imports):
-    pairs = [(module, other) for module in imports.keys() - FORWARDS for other in imports[module]]
+    pairs = [(module, other) for module in imports for other in imports[module]]
     assert [(module, other) for module, other in pairs if rank(other) > rank(module)] == []
 
 

@@ -10,10 +10,10 @@ import gymnasium
 import numpy as np
 import pytest
 
-import agent
-from agent.cli import analyze, evaluate, train
-from agent.run import storage
-from agent.study import jobs
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.cli import analyze, evaluate, train
+from lambda_discrepancy.agent.run import storage
+from lambda_discrepancy.agent.study import jobs
 from tests.support import ROOT, curves
 
 FLAGS = {
@@ -33,36 +33,36 @@ FLAGS = {
 }
 # Each name, and the parameters with which its signature begins.
 SIGNATURES = {
-    "agent:train": "env run_dir quiet",
-    "agent:resume": "run_dir quiet",
-    "agent:evaluate": "path",
-    "agent:load_policy": "path member seed",
-    "agent:RunResult": "folder steps finished returns diverged",
+    "lambda_discrepancy:train": "env run_dir quiet",
+    "lambda_discrepancy:resume": "run_dir quiet",
+    "lambda_discrepancy:evaluate": "path",
+    "lambda_discrepancy:load_policy": "path member seed",
+    "lambda_discrepancy:RunResult": "folder steps finished returns diverged",
     "lambda_discrepancy:Event": "steps scalars folder",
-    "agent:Policy.reset": "self",
-    "agent:Policy.act": "self observation mask greedy",
-    "agent:Policy.values": "self",
-    "agent:Policy.module": "self",
-    "agent:Policy.export": "self path",
+    "lambda_discrepancy:Policy.reset": "self",
+    "lambda_discrepancy:Policy.act": "self observation mask greedy",
+    "lambda_discrepancy:Policy.values": "self",
+    "lambda_discrepancy:Policy.module": "self",
+    "lambda_discrepancy:Policy.export": "self path",
     "lambda_discrepancy:study": "env agent run_dir quiet jobs part_size slurm",
     "lambda_discrepancy:lambda_returns": "rewards values next_values terminated truncated gamma lambdas",
     "lambda_discrepancy:discrepancy_loss": "values",
-    "agent.exact.problem:Problem.from_pomdp": "model",
-    "agent.exact.values:Values": "problem policy occupancy time_limit",
-    "agent.exact.memory:with_memory": "problem memory form",
-    "agent.exact.optimise:learn_memory": "problem bits seeds steps form",
-    "agent.exact.sampled:sampled_test": "env steps seed discount labels policy memory",
-    "envs.pomdp:read_pomdp": "path",
-    "envs.pomdp:parse_pomdp": "text source",
-    "envs.wrappers:apply_wraps": "env specs",
-    "envs.wrappers:CopyObservation.__init__": "self env",
-    "envs.wrappers:KeepEntries.__init__": "self env entries",
-    "envs.wrappers:HideEntries.__init__": "self env entries",
-    "envs.wrappers:PositionsOnly.__init__": "self env",
-    "envs.wrappers:VelocitiesOnly.__init__": "self env",
-    "envs.wrappers:GaussianNoise.__init__": "self env scale",
-    "envs.wrappers:Flicker.__init__": "self env probability",
-    "envs.wrappers:Delay.__init__": "self env steps",
+    "lambda_discrepancy.agent.exact.problem:Problem.from_pomdp": "model",
+    "lambda_discrepancy.agent.exact.values:Values": "problem policy occupancy time_limit",
+    "lambda_discrepancy.agent.exact.memory:with_memory": "problem memory form",
+    "lambda_discrepancy.agent.exact.optimise:learn_memory": "problem bits seeds steps form",
+    "lambda_discrepancy:sampled_test": "env steps seed discount labels policy memory",
+    "lambda_discrepancy.envs.pomdp:read_pomdp": "path",
+    "lambda_discrepancy.envs.pomdp:parse_pomdp": "text source",
+    "lambda_discrepancy.envs.wrappers:apply_wraps": "env specs",
+    "lambda_discrepancy.envs.wrappers:CopyObservation.__init__": "self env",
+    "lambda_discrepancy.envs.wrappers:KeepEntries.__init__": "self env entries",
+    "lambda_discrepancy.envs.wrappers:HideEntries.__init__": "self env entries",
+    "lambda_discrepancy.envs.wrappers:PositionsOnly.__init__": "self env",
+    "lambda_discrepancy.envs.wrappers:VelocitiesOnly.__init__": "self env",
+    "lambda_discrepancy.envs.wrappers:GaussianNoise.__init__": "self env scale",
+    "lambda_discrepancy.envs.wrappers:Flicker.__init__": "self env probability",
+    "lambda_discrepancy.envs.wrappers:Delay.__init__": "self env steps",
 }
 IDS = """TMaze-v0 RockSample-5-5-v0 RockSample-7-8-v0 RockSample-11-11-v0 RockSample-15-15-v0 Battleship-v0
     PocMan-v0 ParityCheck-v0 CartPoleNoVel-v1 PendulumNoVel-v1 HopperNoVel-v5 HopperNoPos-v5 Walker2dNoVel-v5
@@ -95,11 +95,11 @@ def test_a_run_of_each_format_evaluates_acts_and_resumes(version, tmp_path):
     """Each fixture is two members that have solved `tmaze_1` in 6,400 steps."""
     run = shutil.copytree(ROOT / f"tests/fixtures/format_{version}", tmp_path / "run")
     for path in (run, run / "best.pt"):
-        assert agent.evaluate(path, episodes=20, greedy=True)["mean_return"] == 4
-    policy, (south_cue, corridor, junction) = agent.load_policy(run, member=1), np.eye(5)[1:4]
+        assert ld.evaluate(path, episodes=20, greedy=True)["mean_return"] == 4
+    policy, (south_cue, corridor, junction) = ld.load_policy(run, member=1), np.eye(5)[1:4]
     assert [policy.act(seen, greedy=True) for seen in (south_cue, corridor, junction)] == [2, 2, 1]
     assert policy.values() == pytest.approx(STORED_VALUES[version], abs=1e-3)
-    assert min(agent.resume(run, quiet=True, total_steps=6528).returns.values()) > 3.5
+    assert min(ld.resume(run, quiet=True, total_steps=6528).returns.values()) > 3.5
     assert [step for step, _ in curves(run / "seed=0")["episode/return"]][-2:] == [6400, 6528]
 
 

@@ -10,8 +10,8 @@ import torch
 from torch.testing import assert_close
 
 import lambda_discrepancy as ld
-from agent.cli import evaluate, train
-from agent.settings.parts import CORES
+from lambda_discrepancy.agent.cli import evaluate, train
+from lambda_discrepancy.agent.settings.parts import CORES
 from tests import parts, support
 from tests.agent.study.support import call
 from tests.parts import part

@@ -9,9 +9,9 @@ import shutil
 import numpy as np
 import pytest
 
-import agent
-from agent.cli import evaluate, train
-from envs.registry import make_env
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.cli import evaluate, train
+from lambda_discrepancy.envs.registry import make_env
 from tests.support import ROOT, newest
 
 STORED = ROOT / "tests/fixtures/release_1"
@@ -19,7 +19,7 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
 def assert_plays(run, expected):
-    env, policy = make_env(newest(run).recipe), agent.load_policy(run)
+    env, policy = make_env(newest(run).recipe), ld.load_policy(run)
     observation, info = env.reset(seed=3)
     for action, values in zip(expected["actions"], expected["values"], strict=True):
         chosen = policy.act(observation, info.get("action_mask"))
@@ -35,9 +35,9 @@ def assert_plays(run, expected):
 def test_a_stored_run_acts_scores_and_resumes_as_it_did(name, tmp_path):
     run = shutil.copytree(STORED / name, tmp_path / "run")
     assert_plays(run, EXPECTED[name]["played"])
-    members = agent.evaluate(run, episodes=6, max_steps=40, device="cpu")["members"]
+    members = ld.evaluate(run, episodes=6, max_steps=40, device="cpu")["members"]
     assert [member["mean_return"] for member in members] == pytest.approx(EXPECTED[name]["returns"], rel=1e-4)
-    agent.resume(run, quiet=True, total_steps=736)
+    ld.resume(run, quiet=True, total_steps=736)
     assert_plays(run, EXPECTED[name]["resumed"])
 
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from agent.algorithm.trainer import Trainer
-from agent.settings.presets import make_config
-from envs.batch import Step
-from envs.layout import Layout
+from lambda_discrepancy.agent.algorithm.trainer import Trainer
+from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.envs.batch import Step
+from lambda_discrepancy.envs.layout import Layout
 from tests.support import CPU, SMALL
 
 MASKED, CONTINUOUS = Layout(3, choices=(3, 2), masked=True), Layout(3, continuous=2)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from envs.errors import EnvError
+from lambda_discrepancy.envs.errors import EnvError
 from tests.support import batch_of
 from tests.toys import toy
 

@@ -17,16 +17,16 @@ import pytest
 import torch
 from gymnasium import spaces
 
-import agent
-from envs import compile_cache, suites
-from envs.actions import ActionDecoder
-from envs.batching import make_batch, probe
-from envs.errors import EnvError, UsageError
-from envs.observations import ObservationEncoder
-from envs.pomdp import parse_pomdp
-from envs.registry import EnvRecipe, make_env, parse_kwargs, recipe_for
-from envs.rendering import frame, make_rendering_env
-from envs.tasks import tabular_task
+import lambda_discrepancy as ld
+from lambda_discrepancy.envs import compile_cache, suites
+from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.batching import make_batch, probe
+from lambda_discrepancy.envs.errors import EnvError, UsageError
+from lambda_discrepancy.envs.observations import ObservationEncoder
+from lambda_discrepancy.envs.pomdp import parse_pomdp
+from lambda_discrepancy.envs.registry import EnvRecipe, make_env, parse_kwargs, recipe_for
+from lambda_discrepancy.envs.rendering import frame, make_rendering_env
+from lambda_discrepancy.envs.tasks import tabular_task
 from tests.envs.first_reading import worlds
 from tests.support import CPU, batch_of
 from tests.toys import Counter, Strict
@@ -45,8 +45,8 @@ def encoded(space, value, reading=None):
 def test_a_stored_run_keeps_its_reading_of_the_spaces(name):
     folder = Path(worlds.__file__).parent
     expected, path = json.loads((folder / "expected.json").read_text())[name], folder / f"{name}.pt"
-    np.testing.assert_allclose(worlds.play(name, agent.load_policy(path)), expected["play"], atol=1e-5)
-    score = agent.evaluate(path, episodes=4, greedy=True)["mean_return"]
+    np.testing.assert_allclose(worlds.play(name, ld.load_policy(path)), expected["play"], atol=1e-5)
+    score = ld.evaluate(path, episodes=4, greedy=True)["mean_return"]
     assert score == pytest.approx(expected["return"], abs=1e-4)
     old, new = probe(EnvRecipe(name).changed(name)).layout, probe(recipe_for(name)).layout
     assert (old.images, old.masked) == (((3, 5, 3),), False)

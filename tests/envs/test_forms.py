@@ -11,9 +11,9 @@ import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from envs.batching import make_batch, probe
-from envs.errors import EnvError, UsageError
-from envs.registry import EnvRecipe, make_env, recipe_for
+from lambda_discrepancy.envs.batching import make_batch, probe
+from lambda_discrepancy.envs.errors import EnvError, UsageError
+from lambda_discrepancy.envs.registry import EnvRecipe, make_env, recipe_for
 from tests.toys import Counter, Lonely, Strict, TensorWalk, Walk, toy
 
 CPU = torch.device("cpu")

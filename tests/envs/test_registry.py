@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from envs.errors import EnvError, UsageError
-from envs.observations import ContractError, ObservationEncoder
-from envs.registry import make_env, parse_kwargs, recipe_for
+from lambda_discrepancy.envs.errors import EnvError, UsageError
+from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
+from lambda_discrepancy.envs.registry import make_env, parse_kwargs, recipe_for
 from tests.toys import Anything, toy
 
 

@@ -9,10 +9,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envs.actions import ActionDecoder
-from envs.observations import ObservationEncoder
-from envs.space_records import describe, from_record, to_record
-from envs.tensors import TensorDecoder, TensorEncoder
+from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.observations import ObservationEncoder
+from lambda_discrepancy.envs.space_records import describe, from_record, to_record
+from lambda_discrepancy.envs.tensors import TensorDecoder, TensorEncoder
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 sides = st.integers(1, 4)

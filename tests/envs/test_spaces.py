@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from envs.actions import ActionDecoder
-from envs.errors import UsageError
-from envs.observations import ContractError, ObservationEncoder
-from envs.space_records import from_record, to_record
+from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
+from lambda_discrepancy.envs.space_records import from_record, to_record
 from tests.toys import SPACES
 
 

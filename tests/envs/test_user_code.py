@@ -1,15 +1,11 @@
-import importlib
 import os
-import pickle
 import sys
 import time
 
 import pytest
 
-import lambda_discrepancy as ld
-from envs.errors import UsageError
-from envs.registry import make_env, recipe_for
-from lambda_discrepancy import released_names
+from lambda_discrepancy import UsageError
+from lambda_discrepancy.envs.registry import make_env, recipe_for
 
 USER_ENV = """
 import gymnasium as gym
@@ -30,11 +26,10 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    monkeypatch.setattr(released_names, "_owners", {})
     before = dict(sys.modules)
     yield
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in released_names.NAMES or str(tmp_path) in repr(module):
+        if name.partition(".")[0] in ("agent", "envs") or str(tmp_path) in repr(module):
             del sys.modules[name]
     sys.modules.update(before)
 
@@ -63,17 +58,18 @@ def test_a_users_folder_may_be_called_envs(tmp_path, package, name, imports):
     assert make_env(recipe_for("CartPoleNoVel-v1")).observation_space.shape == (2,)
 
 
-def test_what_the_users_envs_lacks_is_still_ours(tmp_path):
-    imports = "from envs.wrappers.sensors import Flicker\nSIZE = 3"
-    write(tmp_path / "envs/mine.py", USER_ENV.format(imports=imports))
+def test_a_users_envs_and_agent_are_theirs_alone(tmp_path):
+    write(tmp_path / "envs/mine.py", USER_ENV.format(imports="from agent import SIZE"))
+    write(tmp_path / "agent.py", "SIZE = 3")
     assert size("envs.mine:Mine") == 3
-    assert sys.modules["envs.mine"].Flicker is ld.wrappers.Flicker
-    with pytest.raises(UsageError, match=r"No module named 'envs\.absent'"):
-        size("envs.absent:Mine")
+    with pytest.raises(UsageError, match=r"No module named 'envs\.registry'"):
+        size("envs.registry:Mine")
 
 
-def test_two_projects_each_have_their_own_envs(tmp_path):
+@pytest.mark.parametrize("first_file", ["__init__.py", "other.py"])
+def test_two_projects_each_have_their_own_envs(tmp_path, first_file):
     for number in (3, 4):
+        write(tmp_path / f"{number}/envs/{first_file}", "")
         write(tmp_path / f"{number}/envs/mine.py", USER_ENV.format(imports="from envs.helpers import SIZE"))
         write(tmp_path / f"{number}/envs/helpers.py", f"SIZE = {number}")
     assert [size(f"{number}/envs/mine.py:Mine") for number in (3, 4, 3)] == [3, 4, 3]
@@ -129,14 +125,3 @@ def test_a_mended_helper_is_loaded_after_a_failure(tmp_path):
         size("alone.py:Mine")
     write(tmp_path / "my_sizes.py", "SIZE = 5")
     assert size("alone.py:Mine") == 5
-
-
-@pytest.mark.parametrize("name", ["envs", "envs.wrappers.sensors", "agent", "agent.exact.values"])
-def test_a_released_name_is_the_same_module(name):
-    module = importlib.import_module(name)
-    assert module is sys.modules[f"lambda_discrepancy.{name}"]
-    assert module.__spec__.name == f"lambda_discrepancy.{name}"
-
-
-def test_a_pickle_with_a_released_name_opens():
-    assert pickle.loads(b"cenvs.wrappers.sensors\nFlicker\n.") is ld.wrappers.Flicker

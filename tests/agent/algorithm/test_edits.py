@@ -6,11 +6,11 @@ import textwrap
 import pytest
 from torch.testing import assert_close
 
-from agent.algorithm import losses, trainer
-from agent.kernels import REFERENCE, reference, select_kernels
-from agent.models.layers import Dense
-from agent.models.network import Network
-from envs.tasks.batched import TaskBatch
+from lambda_discrepancy.agent.algorithm import losses, trainer
+from lambda_discrepancy.agent.kernels import REFERENCE, reference, select_kernels
+from lambda_discrepancy.agent.models.layers import Dense
+from lambda_discrepancy.agent.models.network import Network
+from lambda_discrepancy.envs.tasks.batched import TaskBatch
 from tests.support import CPU, cpu_kernels, replayed, trained
 
 # What to edit, and in it the old text and the new.

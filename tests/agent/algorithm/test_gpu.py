@@ -10,12 +10,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import agent
-from agent.algorithm.trainer import Trainer
-from agent.kernels import REFERENCE, select_kernels
-from agent.settings.presets import make_config
-from envs.batching import make_batch, probe
-from envs.registry import recipe_for
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.algorithm.trainer import Trainer
+from lambda_discrepancy.agent.kernels import REFERENCE, select_kernels
+from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.envs.batching import make_batch, probe
+from lambda_discrepancy.envs.registry import recipe_for
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting
 from tests.support import ROOT, SMALL, newest, replayed, train
 from tests.toys import toy
@@ -91,7 +91,7 @@ def test_an_update_never_waits_for_the_device():
 def test_a_run_resumed_on_the_gpu_ends_as_an_unbroken_one(tmp_path):
     train("rocksample_5_5", tmp_path / "whole", device="cuda", total_steps=128)
     train("rocksample_5_5", tmp_path / "broken", device="cuda", total_steps=128, max_minutes=0)
-    agent.resume(tmp_path / "broken", quiet=True)
+    ld.resume(tmp_path / "broken", quiet=True)
     assert_close(newest(tmp_path / "broken").network, newest(tmp_path / "whole").network)
 
 
@@ -99,8 +99,8 @@ def test_a_run_resumed_on_the_gpu_ends_as_an_unbroken_one(tmp_path):
 def test_a_run_moves_between_devices(tmp_path, first, second):
     train("rocksample_5_5", tmp_path / "stayed", device=first)
     train("rocksample_5_5", tmp_path / "moved", device=first, max_minutes=0)
-    assert math.isfinite(agent.evaluate(tmp_path / "moved", episodes=2, device=second)["mean_return"])
-    assert agent.resume(tmp_path / "moved", quiet=True, device=second).steps == 64
+    assert math.isfinite(ld.evaluate(tmp_path / "moved", episodes=2, device=second)["mean_return"])
+    assert ld.resume(tmp_path / "moved", quiet=True, device=second).steps == 64
     assert_close(
         newest(tmp_path / "moved").network, newest(tmp_path / "stayed").network, atol=1e-3, rtol=1e-3
     )
@@ -112,15 +112,15 @@ def test_thirty_seeds_fit_in_memory(tmp_path, env, gigabytes):
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     brief = {"total_steps": 1536, "checkpoint_every": 1536}  # a Battleship checkpoint is over 1 GB
-    agent.train(env, run_dir=tmp_path, quiet=True, device="cuda", preset="paper", seeds=30, **brief)
+    ld.train(env, run_dir=tmp_path, quiet=True, device="cuda", preset="paper", seeds=30, **brief)
     context = 0.7e9  # the driver's and the libraries' own share, which torch does not count
     assert torch.cuda.max_memory_reserved() + context < gigabytes * 1e9
 
 
 FAILED_CAPTURE = """
 import torch
-from agent.kernels.replay.recording import as_it_is
-from agent.kernels.replay.replay import Replay
+from lambda_discrepancy.agent.kernels.replay.recording import as_it_is
+from lambda_discrepancy.agent.kernels.replay.replay import Replay
 
 def waits(number):
     as_it_is(torch.cuda.synchronize)  # which a capture does not allow

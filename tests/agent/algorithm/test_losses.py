@@ -6,7 +6,7 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from agent.algorithm.losses import Estimates, discrepancy, ppo_loss
+from lambda_discrepancy.agent.algorithm.losses import Estimates, discrepancy, ppo_loss
 
 # Advantages 3 and 1 standardise to +1 and −1; the ratios are 1.5 and 0.9.
 ADVANTAGES, TARGETS = tensor([[3.0, 1.0]]), tensor([[[2.0, 2.0], [0.0, 1.0]]])

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from agent.algorithm.optimizer import Adam
+from lambda_discrepancy.agent.algorithm.optimizer import Adam
 
 
 @pytest.mark.parametrize("max_norm", [0.5, 0.0])

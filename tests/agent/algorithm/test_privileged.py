@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import lambda_discrepancy as ld
-from agent.algorithm import targets
-from agent.models.privileged import PrivilegedCritic
+from lambda_discrepancy.agent.algorithm import targets
+from lambda_discrepancy.agent.models.privileged import PrivilegedCritic
 from tests.support import RAW, curves, newest, train
 from tests.toys import Counter, TensorWalk
 

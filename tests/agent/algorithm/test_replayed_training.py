@@ -8,9 +8,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from agent.algorithm import targets
-from agent.kernels import REFERENCE
-from agent.run.storage import checksum
+from lambda_discrepancy.agent.algorithm import targets
+from lambda_discrepancy.agent.kernels import REFERENCE
+from lambda_discrepancy.agent.run.storage import checksum
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting
 from tests.agent.kernels.host import cuda_loops_on_host, cuda_module, host_kernels, needs_linux
 from tests.support import collect, cpu_kernels, replayed, trainer_for

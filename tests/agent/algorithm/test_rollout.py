@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from agent.algorithm import losses
-from agent.algorithm.rollout import pick
-from agent.kernels import using
+from lambda_discrepancy.agent.algorithm import losses
+from lambda_discrepancy.agent.algorithm.rollout import pick
+from lambda_discrepancy.agent.kernels import using
 from tests.support import RAW, assess, collect, trainer_for
 from tests.toys import toy
 

@@ -7,7 +7,7 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from agent.algorithm.schedules import STEERING
+from lambda_discrepancy.agent.algorithm.schedules import STEERING
 from tests.support import RAW, replayed, trained, trainer_for
 from tests.toys import toy
 

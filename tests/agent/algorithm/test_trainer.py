@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from agent.models.members import call
+from lambda_discrepancy.agent.models.members import call
 from tests.support import assess, collect, replayed, trained, trainer_for, weights
 from tests.toys import toy
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from agent.cli.analyze import main
-from agent.exact.diagnosis import diagnose
-from agent.exact.plot import values_figure
-from envs.pomdp import read_pomdp
+from lambda_discrepancy.agent.cli.analyze import main
+from lambda_discrepancy.agent.exact.diagnosis import diagnose
+from lambda_discrepancy.agent.exact.plot import values_figure
+from lambda_discrepancy.envs.pomdp import read_pomdp
 from tests.envs.pomdp.shared_files import EXAMPLES, EXPECTED, FOLDER, REGULAR, close_to, needs_files
 
 SIGNPOST = EXAMPLES / "signpost.POMDP"
@@ -70,7 +70,9 @@ def test_a_gap_that_could_not_show_is_inconclusive(analyze, arguments, cause):
 
 
 def test_too_much_memory_is_refused_before_the_diagnosis(analyze, monkeypatch):
-    monkeypatch.setattr("agent.exact.diagnosis.diagnose", lambda *_, **__: pytest.fail("diagnosed"))
+    monkeypatch.setattr(
+        "lambda_discrepancy.agent.exact.diagnosis.diagnose", lambda *_, **__: pytest.fail("diagnosed")
+    )
     with pytest.raises(SystemExit, match="2"):
         analyze(SIGNPOST, "--memory-bits", 7)
 

@@ -3,8 +3,8 @@ import shlex
 
 import pytest
 
-from agent.cli import train
-from agent.cli.analyze import main
+from lambda_discrepancy.agent.cli import train
+from lambda_discrepancy.agent.cli.analyze import main
 from tests.support import ROOT
 
 CUE = """

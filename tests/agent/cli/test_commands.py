@@ -9,8 +9,8 @@ import sys
 import pytest
 from PIL import Image
 
-from agent.cli import evaluate, train
-from agent.models.streams import Purpose, derive_seeds
+from lambda_discrepancy.agent.cli import evaluate, train
+from lambda_discrepancy.agent.models.streams import Purpose, derive_seeds
 from tests import support
 from tests.support import SMALL_FLAGS, curves, newest, run_script
 from tests.toys import toy
@@ -96,7 +96,8 @@ def test_a_mistake_exits_with_2_and_one_line(command, arguments, cause, capsys, 
 
 
 def test_help_needs_no_torch_and_shows_defaults():
-    script = "import sys, agent.cli.train as t; print(t.build_parser().format_help(), 'torch' in sys.modules)"
+    script = "import sys, lambda_discrepancy.agent.cli.train as t;"
+    script += "print(t.build_parser().format_help(), 'torch' in sys.modules)"
     shown = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=support.ROOT)
     assert "passes over each rollout (default: 4)" in " ".join(shown.split())
     assert shown.endswith("False\n")

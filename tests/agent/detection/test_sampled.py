@@ -7,10 +7,10 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TransformAction, TransformObservation, TransformReward
 
-from agent.detection.play import play
-from agent.detection.sampled import sampled_test
-from agent.detection.values import measure_gap
-from envs.errors import EnvError, UsageError
+from lambda_discrepancy.agent.detection.play import play
+from lambda_discrepancy.agent.detection.sampled import sampled_test
+from lambda_discrepancy.agent.detection.values import measure_gap
+from lambda_discrepancy.envs.errors import EnvError, UsageError
 from tests.agent.detection.small_envs import Clock, Corridor, Hub, RandomMDP, Scored
 
 

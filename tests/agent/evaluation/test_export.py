@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lambda_discrepancy as ld
-from agent.cli import evaluate
-from agent.settings.parts import CORES
+from lambda_discrepancy.agent.cli import evaluate
+from lambda_discrepancy.agent.settings.parts import CORES
 from tests.envs.test_round_trips import flat, images, nested
 from tests.support import train
 from tests.toys import SPACES

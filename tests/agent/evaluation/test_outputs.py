@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import lambda_discrepancy as ld
-from agent.cli import evaluate
-from agent.evaluation import policy
+from lambda_discrepancy.agent.cli import evaluate
+from lambda_discrepancy.agent.evaluation import policy
 from tests.agent.study.support import call
 from tests.support import ROOT, train
 from tests.toys import Counter, toy

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import lambda_discrepancy as ld
-from agent.evaluation import probing
+from lambda_discrepancy.agent.evaluation import probing
 from tests.support import train
 
 
@@ -48,7 +48,7 @@ def test_the_probe_finds_what_was_seen_and_nothing_else(tmp_path):
 
 def test_no_memory_adds_nothing_even_when_rows_are_thinned(tmp_path, monkeypatch):
     monkeypatch.setattr(probing, "_MOST_NUMBERS", 20_000)
-    monkeypatch.setattr("agent.evaluation.probe_picture.MOST_ARRAYS", 1)
+    monkeypatch.setattr("lambda_discrepancy.agent.evaluation.probe_picture.MOST_ARRAYS", 1)
     scores = probed(tmp_path, "memoryless", tmp_path / "a.svg")
     assert all(each["memory"] == pytest.approx(each["observation"]) for each in scores.values())
     assert scores["truth/bits[0]"]["memory"] > 0.99

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-import agent
-from agent.cli import evaluate
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.cli import evaluate
 from tests.support import train
 from tests.toys import toy
 
@@ -15,7 +15,7 @@ def test_info_and_returns_cover_just_the_scored_episodes(tmp_path, mode):
     train(toy("Walk"), tmp_path)
     # The slots' episodes last 2, 3, 4, 2, ... steps, and only a slot's first is a success.
     batched = {"env": toy("TensorWalk"), "env_kwargs": {"mode": mode, "num_envs": 3}}
-    result = agent.evaluate(tmp_path, episodes=4, **batched)
+    result = ld.evaluate(tmp_path, episodes=4, **batched)
     assert result["mean_length"] == (2 + 3 + 4 + 2) / 4
     assert result["info"] == result["members"][0]["info"]
     assert result["info"].items() >= {"is_success": 1, "score/length": 2.75}.items()
@@ -45,5 +45,5 @@ def test_arguments_are_updated_and_wrappers_replaced(tmp_path, capfd):
 
 def test_a_longer_maze(tmp_path):
     train("TMaze-v0", tmp_path, env_kwargs={"length": 1})
-    longer = agent.evaluate(tmp_path, episodes=5, max_steps=20, env_kwargs={"length": 30})
-    assert longer["capped_episodes"] == 5 > agent.evaluate(tmp_path, episodes=5)["capped_episodes"]
+    longer = ld.evaluate(tmp_path, episodes=5, max_steps=20, env_kwargs={"length": 30})
+    assert longer["capped_episodes"] == 5 > ld.evaluate(tmp_path, episodes=5)["capped_episodes"]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from agent.exact.problem import Problem
-from agent.exact.task_models import task_model
-from envs.pomdp import POMDP
+from lambda_discrepancy.agent.exact.problem import Problem
+from lambda_discrepancy.agent.exact.task_models import task_model
+from lambda_discrepancy.envs.pomdp import POMDP
 
 NORTH, SOUTH, EAST, WEST = torch.eye(4, dtype=torch.float64)
 EAST_THEN_NORTH = torch.stack([EAST, EAST, EAST, NORTH, NORTH])

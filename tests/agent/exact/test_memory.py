@@ -5,13 +5,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from agent.exact.gradients import CompiledGradients, ReferenceGradients
-from agent.exact.memory import exact_value, with_memory
-from agent.exact.optimise import learn_memory
-from agent.exact.problem import Problem
-from agent.exact.values import Values
-from envs.errors import UsageError
-from envs.pomdp import read_pomdp
+from lambda_discrepancy.agent.exact.gradients import CompiledGradients, ReferenceGradients
+from lambda_discrepancy.agent.exact.memory import exact_value, with_memory
+from lambda_discrepancy.agent.exact.optimise import learn_memory
+from lambda_discrepancy.agent.exact.problem import Problem
+from lambda_discrepancy.agent.exact.values import Values
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.pomdp import read_pomdp
 from tests.agent.exact.models import (
     EAST_THEN_NORTH,
     SOUTH,

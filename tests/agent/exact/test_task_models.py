@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from agent.exact.problem import Problem
-from agent.exact.task_models import task_model
-from agent.exact.values import Values, random_policies
-from envs.errors import UsageError
-from envs.pomdp import read_pomdp
-from envs.tasks import make_task, task_env
+from lambda_discrepancy.agent.exact.problem import Problem
+from lambda_discrepancy.agent.exact.task_models import task_model
+from lambda_discrepancy.agent.exact.values import Values, random_policies
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.pomdp import read_pomdp
+from lambda_discrepancy.envs.tasks import make_task, task_env
 from tests.envs.pomdp.shared_files import FOLDER, needs_files
 
 

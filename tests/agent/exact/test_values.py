@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from agent.exact.problem import Problem
-from agent.exact.values import Values, random_policies, uniform_policy
-from envs.errors import UsageError
-from envs.pomdp import read_pomdp
+from lambda_discrepancy.agent.exact.problem import Problem
+from lambda_discrepancy.agent.exact.values import Values, random_policies, uniform_policy
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.pomdp import read_pomdp
 from tests.agent.exact.models import (
     EAST_THEN_NORTH,
     distributions,

@@ -3,7 +3,7 @@ import functools
 import pytest
 import torch
 
-from agent.kernels import select_kernels
+from lambda_discrepancy.agent.kernels import select_kernels
 from tests.agent.kernels.host import host_kernels, needs_linux
 
 ON_HOST = [pytest.param(name, marks=needs_linux) for name in ("host-rising", "host-falling")]

@@ -20,7 +20,7 @@ from unittest import mock
 
 import torch
 
-from agent.kernels import probes, reference
+from lambda_discrepancy.agent.kernels import probes, reference
 from tests.agent.kernels.host import HostProgram
 
 INVALID_VALUE, INVALID_CONTEXT, NOT_FOUND, NOT_SUPPORTED = 1, 201, 500, 801
@@ -130,7 +130,7 @@ def install_driver():
 
 def main():
     install_driver()
-    from agent.kernels.cuda import gru_scan, lambda_returns, program
+    from lambda_discrepancy.agent.kernels.cuda import gru_scan, lambda_returns, program
 
     cpu, gpu, stream = torch.device("cpu"), torch.device("cuda", 0), SimpleNamespace(cuda_stream=0)
     mock.patch("torch.cuda.device", contextlib.nullcontext).start()

@@ -13,9 +13,9 @@ from unittest import mock
 import pytest
 import torch
 
-from agent.kernels import Kernels, selection
-from agent.kernels.replay import replay
-from agent.kernels.replay.recording import as_it_is
+from lambda_discrepancy.agent.kernels import Kernels, selection
+from lambda_discrepancy.agent.kernels.replay import replay
+from lambda_discrepancy.agent.kernels.replay.recording import as_it_is
 
 SHIM = Path(__file__).with_name("host_shim.hpp")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the shim and cuda-core need Linux")
@@ -73,7 +73,7 @@ def on_host(module, falling):
 
 
 def cuda_module(name):
-    return importlib.import_module(f"agent.kernels.cuda.{name}")
+    return importlib.import_module(f"lambda_discrepancy.agent.kernels.cuda.{name}")
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from agent.kernels import reference
+from lambda_discrepancy.agent.kernels import reference
 
 
 def returns_problem(members, steps, environments, heads, seed=0):

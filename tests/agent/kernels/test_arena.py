@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from agent.kernels.cpu import arena
-from agent.kernels.replay.recording import Launch
-from agent.kernels.replay.replay import Replay
-from agent.kernels.replay.results import Result
+from lambda_discrepancy.agent.kernels.cpu import arena
+from lambda_discrepancy.agent.kernels.replay.recording import Launch
+from lambda_discrepancy.agent.kernels.replay.replay import Replay
+from lambda_discrepancy.agent.kernels.replay.results import Result
 from tests.support import CPU
 
 

@@ -41,8 +41,8 @@ def test_a_tensor_on_another_device_is_refused(kernels):
 
 SQUASH = """
 import torch
-from agent.kernels.cpu.launch import Kernel
-from agent.kernels.cpu.simd import Floats, filled, sigmoid, store
+from lambda_discrepancy.agent.kernels.cpu.launch import Kernel
+from lambda_discrepancy.agent.kernels.cpu.simd import Floats, filled, sigmoid, store
 
 @Kernel
 def squash(job: int, scratch: Floats, out: Floats) -> None:

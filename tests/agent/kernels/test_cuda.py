@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from agent.kernels import selection
+from lambda_discrepancy.agent.kernels import selection
 from tests.agent.kernels.host import HostProgram, cuda_module, host_kernels, needs_linux
 from tests.support import CPU
 

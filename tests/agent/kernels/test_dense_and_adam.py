@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from agent.algorithm.optimizer import Adam
-from agent.kernels import REFERENCE, using
-from agent.kernels.probes import Draws
+from lambda_discrepancy.agent.algorithm.optimizer import Adam
+from lambda_discrepancy.agent.kernels import REFERENCE, using
+from lambda_discrepancy.agent.kernels.probes import Draws
 from tests.support import CPU
 
 on_the_cpu = pytest.mark.parametrize("fused", ["cpu"], indirect=True)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from agent.kernels import select_kernels
+from lambda_discrepancy.agent.kernels import select_kernels
 from tests.agent.kernels.problems import (
     assert_identical,
     assert_near,
@@ -92,7 +92,7 @@ def test_repeated_runs_give_the_same_bits(hidden):
 
 
 def test_a_refused_launch_raises():
-    from agent.kernels.cuda import lambda_returns, program
+    from lambda_discrepancy.agent.kernels.cuda import lambda_returns, program
 
     loaded = program.Program(
         program.read_source(lambda_returns.FILES), lambda_returns.KERNELS, torch.device("cuda", 0)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from agent.kernels import reference, select_kernels, selection
-from agent.kernels.cpu import gru_scan
-from envs.errors import UsageError
+from lambda_discrepancy.agent.kernels import reference, select_kernels, selection
+from lambda_discrepancy.agent.kernels.cpu import gru_scan
+from lambda_discrepancy.envs.errors import UsageError
 
 CPU = torch.device("cpu")
 
@@ -87,7 +87,9 @@ def test_each_wrong_kernel_is_caught_at_start_up(monkeypatch, name):
         result = getattr(reference, name)(*arguments)
         return (result[0] * 1.01, result[1]) if isinstance(result, tuple) else result * 1.01
 
-    monkeypatch.setattr(importlib.import_module(f"agent.kernels.cpu.{name}"), "build", lambda device: wrong)
+    monkeypatch.setattr(
+        importlib.import_module(f"lambda_discrepancy.agent.kernels.cpu.{name}"), "build", lambda device: wrong
+    )
     kernels = select_kernels(CPU)
     (message,) = kernels.notices
     assert "disagrees" in message and selection.TITLES[name][0] not in kernels.summary

@@ -5,8 +5,8 @@ import threading
 import pytest
 import torch
 
-from agent.kernels.cpu import launch
-from agent.kernels.threads import using_threads
+from lambda_discrepancy.agent.kernels.cpu import launch
+from lambda_discrepancy.agent.kernels.threads import using_threads
 from tests.agent.kernels.problems import assert_identical, returns_problem, scan_problem, states_and_gradients
 from tests.support import cpu_kernels, replayed, trained
 

@@ -6,9 +6,9 @@ from torch import nn
 from torch.nn.functional import layer_norm
 from torch.testing import assert_close
 
-from agent.models import parts
-from agent.models.members import call
-from agent.settings.parts import CORES
+from lambda_discrepancy.agent.models import parts
+from lambda_discrepancy.agent.models.members import call
+from lambda_discrepancy.agent.settings.parts import CORES
 from tests.support import replayed, trained
 
 INPUTS, HIDDEN = 5, 64

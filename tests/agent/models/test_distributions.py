@@ -2,7 +2,7 @@ import torch
 from torch import distributions
 from torch.testing import assert_close
 
-from agent.models.distributions import Categorical, Gaussian
+from lambda_discrepancy.agent.models.distributions import Categorical, Gaussian
 
 MASK = torch.tensor([1, 1, 1, 0, 1], dtype=torch.bool)
 

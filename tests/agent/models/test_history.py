@@ -3,9 +3,9 @@
 import torch
 from torch.testing import assert_close
 
-from agent.kernels import REFERENCE
-from agent.models.history import Traces, TraceScale
-from envs.layout import Layout
+from lambda_discrepancy.agent.kernels import REFERENCE
+from lambda_discrepancy.agent.models.history import Traces, TraceScale
+from lambda_discrepancy.envs.layout import Layout
 from tests.agent.drift import drifting
 from tests.support import RAW, collect, cpu_kernels, replayed, trainer_for
 from tests.toys import toy

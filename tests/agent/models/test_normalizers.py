@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from agent.models.normalizers import Moments
+from lambda_discrepancy.agent.models.normalizers import Moments
 from tests.support import collect, trainer_for
 from tests.toys import toy
 

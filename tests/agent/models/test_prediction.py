@@ -3,8 +3,8 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from agent.models.minibatch import Minibatch
-from agent.models.prediction import ADVICE_GAIN, Feed, Prediction
+from lambda_discrepancy.agent.models.minibatch import Minibatch
+from lambda_discrepancy.agent.models.prediction import ADVICE_GAIN, Feed, Prediction
 from tests.support import collect, trainer_for
 
 

@@ -10,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TransformReward
 
 import lambda_discrepancy as ld
-from agent.algorithm.losses import Estimates, ppo_loss
+from lambda_discrepancy.agent.algorithm.losses import Estimates, ppo_loss
 from tests.support import RAW, curves, newest, train, trainer_for
 from tests.toys import Counter, TensorWalk, Walk, toy
 

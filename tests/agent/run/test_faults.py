@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-import agent
-from agent.cli import train as command
-from agent.run import folders, signals
-from envs.errors import RunError
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.cli import train as command
+from lambda_discrepancy.agent.run import folders, signals
+from lambda_discrepancy.envs.errors import RunError
 from tests.agent.run import rough
 from tests.agent.run.test_resume import state
 from tests.support import SMALL_FLAGS, newest, run_script, train
@@ -53,7 +53,7 @@ def test_a_run_leaves_the_next_owner_of_its_folder_alone(tmp_path, monkeypatch, 
     def take_over():
         monkeypatch.setitem(rough.DEEDS, "deed", int)
         if how == "no locks":
-            agent.resume(run, quiet=True)
+            ld.resume(run, quiet=True)
         else:
             shutil.rmtree(run) if how == "deleted" else run.rename(tmp_path / "moved")
             train("tmaze_2", run, total_steps=128)
@@ -71,7 +71,7 @@ def test_a_stale_lock_does_not_block_a_resume(tmp_path, monkeypatch, number):
     monkeypatch.setattr(fcntl, "flock", failing(number))
     train("tmaze_2", tmp_path)
     with folders.locked(tmp_path):  # as a crash leaves it
-        assert agent.resume(tmp_path, quiet=True, total_steps=96).steps == 96
+        assert ld.resume(tmp_path, quiet=True, total_steps=96).steps == 96
 
 
 @pytest.mark.parametrize("flags", [["--run-dir", "run"], [], ["--run-dir", "run", "--agent", "ld", "rnn"]])
@@ -94,7 +94,7 @@ def test_a_bit_far_from_zero_is_learnt_as_one_at_zero(tmp_path, offset, bounded)
     assert returns("far", offset=offset, bounded=bounded) == pytest.approx(
         returns("near", offset=0), abs=0.02
     )
-    assert agent.evaluate(tmp_path / "far", greedy=True, trust_env=True)["mean_return"] == 1
+    assert ld.evaluate(tmp_path / "far", greedy=True, trust_env=True)["mean_return"] == 1
 
 
 def test_a_bit_that_float32_loses_gets_a_note(tmp_path, capsys):
@@ -165,7 +165,7 @@ def test_a_part_that_fails_half_way_loses_no_finished_update(tmp_path, monkeypat
     with pytest.raises(ZeroDivisionError) if deed == "raises" else ExitStack():
         train("tmaze_2", tmp_path / "broken", **settings)
     assert newest(tmp_path / "broken").steps == [96 if deed == "is interrupted" else 64]
-    agent.resume(tmp_path / "broken", quiet=True)
+    ld.resume(tmp_path / "broken", quiet=True)
     assert state(tmp_path / "broken") == state(tmp_path / "whole")
 
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import lambda_discrepancy as ld
-from agent.algorithm.trainer import Trainer
-from agent.run import resources
-from agent.run.resources import default_threads
-from agent.settings.presets import make_config
-from envs.layout import Layout
+from lambda_discrepancy.agent.algorithm.trainer import Trainer
+from lambda_discrepancy.agent.run import resources
+from lambda_discrepancy.agent.run.resources import default_threads
+from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.envs.layout import Layout
 from tests.support import CPU, SMALL, train
 
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import agent
-from agent.algorithm.trainer import Report
-from agent.run import folders
-from agent.run.checkpoint import Checkpoint
-from agent.run.metrics import Metrics
-from envs.errors import EnvError, RunError, UsageError
-from envs.suites import known_names
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.algorithm.trainer import Report
+from lambda_discrepancy.agent.run import folders
+from lambda_discrepancy.agent.run.checkpoint import Checkpoint
+from lambda_discrepancy.agent.run.metrics import Metrics
+from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
+from lambda_discrepancy.envs.suites import known_names
 from tests.support import RAW, curves, newest, train, trainer_for
 from tests.toys import SPACES, toy
 
@@ -66,9 +66,9 @@ def test_best_weights_are_each_members_own_and_not_those_of_a_biased_start():
 def test_every_usual_space_trains_evaluates_and_acts(tmp_path, kind, capsys):
     train(toy("Anything"), tmp_path, env_kwargs={"kind": kind}, seeds=2, total_steps=32)
     assert ("observation['mission'] is text" in capsys.readouterr().err) == (kind == "nested")
-    assert agent.evaluate(tmp_path, episodes=2, trust_env=True)["mean_return"] == 3
+    assert ld.evaluate(tmp_path, episodes=2, trust_env=True)["mean_return"] == 3
     observations, actions = SPACES[kind]
-    assert actions.contains(agent.load_policy(tmp_path, member=1).act(observations.sample()))
+    assert actions.contains(ld.load_policy(tmp_path, member=1).act(observations.sample()))
 
 
 def test_every_popgym_id_and_minigrid_memory_train_and_evaluate(tmp_path):
@@ -78,7 +78,7 @@ def test_every_popgym_id_and_minigrid_memory_train_and_evaluate(tmp_path):
     assert len(names) == 42
     for name in [*names, "MiniGrid-MemoryS7-v0"]:
         train(name, tmp_path / name, total_steps=8, num_envs=1, epochs=1, minibatches=1, kernels="reference")
-        assert 1 <= agent.evaluate(tmp_path / name, episodes=1, max_steps=5)["mean_length"] <= 5
+        assert 1 <= ld.evaluate(tmp_path / name, episodes=1, max_steps=5)["mean_length"] <= 5
 
 
 def test_memory_is_learnt_and_is_what_earns_the_return(tmp_path):
@@ -87,7 +87,7 @@ def test_memory_is_learnt_and_is_what_earns_the_return(tmp_path):
         train(toy("Cue"), tmp_path / name, agent=name, **settings)
 
     def score(name, **options):
-        return agent.evaluate(tmp_path / name, episodes=200, trust_env=True, **options)["mean_return"]
+        return ld.evaluate(tmp_path / name, episodes=200, trust_env=True, **options)["mean_return"]
 
     assert score("ld") > 0.9
     assert abs(score("ld", memory=False)) < 0.25
@@ -97,7 +97,7 @@ def test_memory_is_learnt_and_is_what_earns_the_return(tmp_path):
 def test_box_actions_are_learnt(tmp_path):
     train(toy("Aim"), tmp_path, total_steps=4000, rollout_steps=32, lr=0.01)
     # The best constant action is 1.5 away on average.
-    assert agent.evaluate(tmp_path, greedy=True, trust_env=True)["mean_return"] > -0.6
+    assert ld.evaluate(tmp_path, greedy=True, trust_env=True)["mean_return"] > -0.6
 
 
 def test_a_run_never_overwrites_a_folder_or_shares_one(tmp_path):
@@ -107,7 +107,7 @@ def test_a_run_never_overwrites_a_folder_or_shares_one(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
     train("tmaze_2", tmp_path / "run")
     with folders.locked(tmp_path / "run"), pytest.raises(UsageError, match="another process"):
-        agent.resume(tmp_path / "run", total_steps=96)
+        ld.resume(tmp_path / "run", total_steps=96)
 
 
 def test_default_folders_differ_and_stay_under_runs(tmp_path, monkeypatch):
@@ -129,7 +129,7 @@ def test_divergence_is_reported_and_ends_the_run_only_if_no_member_is_left(tmp_p
     assert result.finished and result.diverged == ("lr=1e+30,seed=0",)
     assert "lr=1e+30,seed=0 diverged" in capsys.readouterr().err
     assert Checkpoint.load(tmp_path / "one/best.pt").network["core.weight"].abs().max() < 10
-    members = agent.evaluate(tmp_path / "one", episodes=1, max_steps=2)["members"]
+    members = ld.evaluate(tmp_path / "one", episodes=1, max_steps=2)["members"]
     assert [member["diverged"] for member in members] == [True, False]
     with pytest.raises(RunError, match="lower --lr"):
         train("tmaze_2", tmp_path / "all", lr=1e30, total_steps=10**9)
@@ -166,4 +166,4 @@ def test_a_closed_standard_error_does_not_end_the_run(tmp_path, monkeypatch):
 def test_a_tasks_gymnasium_id_is_the_task(tmp_path):
     train("ParityCheck-v0", tmp_path)
     assert (newest(tmp_path).config.env, newest(tmp_path).config.gamma) == ("parity_check", 0.9)
-    assert agent.resume(tmp_path, quiet=True, env="ParityCheck-v0").finished
+    assert ld.resume(tmp_path, quiet=True, env="ParityCheck-v0").finished

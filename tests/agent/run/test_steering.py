@@ -9,8 +9,8 @@ import torch
 from gymnasium.vector import SyncVectorEnv
 
 import lambda_discrepancy as ld
-from agent.algorithm.losses import explained_variance, mean_over_steps
-from agent.run.checkpoint import Checkpoint
+from lambda_discrepancy.agent.algorithm.losses import explained_variance, mean_over_steps
+from lambda_discrepancy.agent.run.checkpoint import Checkpoint
 from tests.support import curves, newest, train, trained
 from tests.toys import Counter, Walk, toy
 

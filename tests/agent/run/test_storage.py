@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-import agent
-from agent.run import folders, storage
-from agent.run.checkpoint import Checkpoint
-from envs.errors import RunError, UsageError
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.run import folders, storage
+from lambda_discrepancy.agent.run.checkpoint import Checkpoint
+from lambda_discrepancy.envs.errors import RunError, UsageError
 from tests.support import newest, train
 
 
@@ -68,7 +68,7 @@ def test_a_bad_file_gets_one_line(run, tmp_path, kind, cause):
     elif kind in saved:
         torch.save(saved[kind], path)
     with pytest.raises(UsageError, match=cause) as caught:
-        agent.load_policy(path)
+        ld.load_policy(path)
     assert str(path) in str(caught.value) and "\n" not in str(caught.value)
     assert not (tmp_path / "ran").exists()
 
@@ -92,7 +92,7 @@ def test_resume_does_not_fall_back_past_a_newer_format(run, tmp_path):
     last = folders.checkpoints(tmp_path / "copy")[0]
     torch.save({**torch.load(last), "version": storage.VERSION + 1}, last)
     with pytest.raises(UsageError, match="Upgrade"):
-        agent.resume(tmp_path / "copy")
+        ld.resume(tmp_path / "copy")
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(run, tmp_path, monkeypatch):
@@ -103,7 +103,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(run, tmp_path, monkeypatch)
     copy = shutil.copytree(run, tmp_path / "copy")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(RunError, match=r"No space left on device.*--resume"):
-        agent.resume(copy, quiet=True, total_steps=256)
+        ld.resume(copy, quiet=True, total_steps=256)
     assert newest(copy).steps == [192, 192]
     assert Checkpoint.load(copy / "best.pt").training is None
     assert not list(copy.glob("*.partial"))

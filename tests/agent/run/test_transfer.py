@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import lambda_discrepancy as ld
-from agent.run.checkpoint import Checkpoint
-from agent.run.folders import checkpoint_path
+from lambda_discrepancy.agent.run.checkpoint import Checkpoint
+from lambda_discrepancy.agent.run.folders import checkpoint_path
 from tests.support import ROOT, newest, train
 from tests.toys import Counter, Cue
 

@@ -9,10 +9,10 @@ import sys
 import pytest
 
 import lambda_discrepancy as ld
-from agent.cli import analyze, evaluate, train
-from agent.settings.config import Config, EvaluationOptions, Runtime
-from agent.settings.keywords import EvaluateSettings, ResumeSettings
-from agent.study.options import FILES
+from lambda_discrepancy.agent.cli import analyze, evaluate, train
+from lambda_discrepancy.agent.settings.config import Config, EvaluationOptions, Runtime
+from lambda_discrepancy.agent.settings.keywords import EvaluateSettings, ResumeSettings
+from lambda_discrepancy.agent.study.options import FILES
 
 
 def names(*kinds):

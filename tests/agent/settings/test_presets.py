@@ -1,7 +1,7 @@
 import pytest
 
-from agent.settings.presets import make_config
-from envs.errors import UsageError
+from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.envs.errors import UsageError
 
 
 @pytest.mark.parametrize(

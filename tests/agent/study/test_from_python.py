@@ -10,12 +10,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 import lambda_discrepancy as ld
-from agent.cli import evaluate, train
-from agent.settings.config import Config, Runtime
-from agent.study.jobs import Job, load_jobs
-from agent.study.options import Scheduling
-from agent.study.slurm import sbatch_options
-from envs.registry import EnvRecipe
+from lambda_discrepancy.agent.cli import evaluate, train
+from lambda_discrepancy.agent.settings.config import Config, Runtime
+from lambda_discrepancy.agent.study.jobs import Job, load_jobs
+from lambda_discrepancy.agent.study.options import Scheduling
+from lambda_discrepancy.agent.study.slurm import sbatch_options
+from lambda_discrepancy.envs.registry import EnvRecipe
 from tests import support
 from tests.agent.study.support import call
 from tests.support import SMALL, curves

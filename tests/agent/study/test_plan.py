@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from agent.settings.config import Config, Runtime
-from agent.study import local, plan
-from envs.errors import UsageError
-from envs.registry import EnvRecipe
+from lambda_discrepancy.agent.settings.config import Config, Runtime
+from lambda_discrepancy.agent.study import local, plan
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.registry import EnvRecipe
 
 
 def arm(**settings):

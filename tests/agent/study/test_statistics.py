@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from agent.study import statistics
-from agent.study.curves import align
+from lambda_discrepancy.agent.study import statistics
+from lambda_discrepancy.agent.study.curves import align
 
 
 def test_estimates_by_hand():

@@ -7,9 +7,9 @@ import signal
 import pytest
 import torch
 
-from agent.run.loop import Run
-from agent.settings.config import Runtime
-from agent.study import local, plan, streams
+from lambda_discrepancy.agent.run.loop import Run
+from lambda_discrepancy.agent.settings.config import Runtime
+from lambda_discrepancy.agent.study import local, plan, streams
 from tests.support import SMALL, newest
 
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]

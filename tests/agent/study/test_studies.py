@@ -12,15 +12,15 @@ import pytest
 import torch
 from PIL import Image
 
-from agent.cli import evaluate, train
-from agent.run import resources
-from agent.settings.config import EvaluationOptions
-from agent.settings.presets import make_config
-from agent.study import curves, local
-from agent.study.finding import checkpoints_in
-from agent.study.groups import Groups
-from agent.study.jobs import VERSION, load_jobs
-from envs.layout import Layout
+from lambda_discrepancy.agent.cli import evaluate, train
+from lambda_discrepancy.agent.run import resources
+from lambda_discrepancy.agent.settings.config import EvaluationOptions
+from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.study import curves, local
+from lambda_discrepancy.agent.study.finding import checkpoints_in
+from lambda_discrepancy.agent.study.groups import Groups
+from lambda_discrepancy.agent.study.jobs import VERSION, load_jobs
+from lambda_discrepancy.envs.layout import Layout
 from tests import support
 from tests.agent.study.support import call, slow_flags, wait_for
 from tests.support import ROOT, SMALL, SMALL_FLAGS, newest

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-import envs.pomdp
+from lambda_discrepancy import pomdp
 
-EXAMPLES = Path(envs.pomdp.__file__).parent / "examples"
+EXAMPLES = Path(pomdp.__file__).parent / "examples"
 FOLDER = Path(__file__).resolve().parents[4] / "shared" / "pomdp"
 IRREGULAR = ("light_maze.POMDP", "paint.POMDP")
 _FIGURES = FOLDER / "expected.json"

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from envs.errors import UsageError
-from envs.pomdp import files, is_pomdp_path, parse_pomdp, read_pomdp, read_text
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.pomdp import files, is_pomdp_path, parse_pomdp, read_pomdp, read_text
 from tests.envs.pomdp.shared_files import EXAMPLES, EXPECTED, FOLDER, REGULAR, close_to, needs_files
 
 CLEAN = "# Café, naïve\n" + (EXAMPLES / "machine.POMDP").read_text()

@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from envs.errors import UsageError
-from envs.pomdp import parse_pomdp, parser
-from envs.pomdp.tables import Statements
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.pomdp import parse_pomdp, parser
+from lambda_discrepancy.envs.pomdp.tables import Statements
 
 HEAD = "discount: 0.9\nvalues: reward\nstates: a b c\nactions: go stay\nobservations: x y\n"
 BODY = "T: * identity\nO: * uniform\n"

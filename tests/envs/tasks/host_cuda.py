@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 
-from envs.tasks.batched import CpuBatch
+from lambda_discrepancy.envs.tasks.batched import CpuBatch
 
 PRELUDE = """
 #include <stdint.h>

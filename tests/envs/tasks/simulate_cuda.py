@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import torch
 from numba import cuda
 
-import envs.tasks.cuda as module
-from envs.tasks.selection import check_against_cpu
+import lambda_discrepancy.envs.tasks.cuda as module
+from lambda_discrepancy.envs.tasks.selection import check_against_cpu
 from tests.envs.tasks.support import CPU, KINDS, build
 
 streams = []

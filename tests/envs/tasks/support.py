@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import envs.pomdp
-from envs.tasks import TASK_NAMES, make_task, tabular_task, task_batch, task_env
+from lambda_discrepancy import pomdp
+from lambda_discrepancy.envs.tasks import TASK_NAMES, make_task, tabular_task, task_batch, task_env
 
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[3]
-EXAMPLES = Path(envs.pomdp.__file__).parent / "examples"
+EXAMPLES = Path(pomdp.__file__).parent / "examples"
 
 # One task for each set of rules, and so for each compilation.
 KINDS = ["tmaze_1", "rocksample_5_5", "battleship_10", "pocman", "parity_check", "tiger.POMDP"]
@@ -24,7 +24,7 @@ VARIANTS = [
 
 def build(name, **options):
     if name.endswith(".POMDP"):
-        return tabular_task(envs.pomdp.read_pomdp(EXAMPLES / name), **options)
+        return tabular_task(pomdp.read_pomdp(EXAMPLES / name), **options)
     return make_task(name, **options)
 
 

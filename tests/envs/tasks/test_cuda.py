@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from envs.tasks import make_task, task_batch
-from envs.tasks.batched import CopyingBatch, CpuBatch
-from envs.tasks.kernel import RESET, allocate
-from envs.tasks.selection import check_against_cpu
+from lambda_discrepancy.envs.tasks import make_task, task_batch
+from lambda_discrepancy.envs.tasks.batched import CopyingBatch, CpuBatch
+from lambda_discrepancy.envs.tasks.kernel import RESET, allocate
+from lambda_discrepancy.envs.tasks.selection import check_against_cpu
 from tests.envs.tasks.host_cuda import PtxBatch
 from tests.envs.tasks.support import CPU, KINDS, ROOT, VARIANTS, assert_same, build, random_actions, record
 
@@ -27,7 +27,7 @@ def test_the_ptx_plays_the_same_episodes_on_the_host(name, monkeypatch, tmp_path
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
     from numba import cuda
 
-    from envs.tasks.cuda import cuda_source
+    from lambda_discrepancy.envs.tasks.cuda import cuda_source
 
     try:
         load_nvidia_dynamic_lib("nvvm")

@@ -9,9 +9,9 @@ import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
 
-from envs.errors import UsageError
-from envs.tasks import TASK_NAMES, is_task, make_task, register_tasks, task_batch, task_env
-from envs.tasks.stream import uniform
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.tasks import TASK_NAMES, is_task, make_task, register_tasks, task_batch, task_env
+from lambda_discrepancy.envs.tasks.stream import uniform
 from tests.envs.tasks.support import CPU, ROOT, assert_same, random_actions, record, started
 
 
@@ -140,10 +140,10 @@ def test_the_stream_is_splitmix64():
 
 WARM_START = """
 import sys
-from envs.tasks import make_task, task_env
+from lambda_discrepancy.envs.tasks import make_task, task_env
 task = make_task(sys.argv[1])
 assert not {"numba", "torch"} & set(sys.modules)
-from envs.tasks.cpu import cpu_kernel
+from lambda_discrepancy.envs.tasks.cpu import cpu_kernel
 env = task_env(task)
 env.reset(seed=0)
 rewards = [env.step(action)[1] for action in [2] * (int(task.settings[0]) + 1) + [1]]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from envs.tasks import battleship, make_task, rocksample, task_batch, task_env
+from lambda_discrepancy.envs.tasks import battleship, make_task, rocksample, task_batch, task_env
 from tests.envs.tasks.support import CPU, assert_mean, started
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from envs.errors import UsageError
-from envs.pomdp import parse_pomdp, read_pomdp
-from envs.tasks import tabular_task, task_batch, task_env
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.pomdp import parse_pomdp, read_pomdp
+from lambda_discrepancy.envs.tasks import tabular_task, task_batch, task_env
 from tests.envs.tasks.support import CPU, ROOT, assert_mean, uniform_episodes
 
 SHARED = ROOT.parent / "shared/pomdp"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from envs.wrappers import PositionsOnly, VelocitiesOnly, register_masked_ids
+from lambda_discrepancy.envs.wrappers import PositionsOnly, VelocitiesOnly, register_masked_ids
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # check_env's advice on wrapped environments
 register_masked_ids()

@@ -7,8 +7,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from envs.errors import UsageError
-from envs.wrappers import WRAP_HELP, Delay, KeepEntries, apply_wraps
+from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.wrappers import WRAP_HELP, Delay, KeepEntries, apply_wraps
 from tests.envs.wrappers.scripted import SPACES, ReusingCounter, Sampler, watch
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # check_env's advice on wrapped environments

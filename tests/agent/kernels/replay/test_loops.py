@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from agent.kernels.cpu import launch
-from agent.kernels.replay import loops, record, replay
-from agent.kernels.threads import using_threads
+from lambda_discrepancy.agent.kernels.cpu import launch
+from lambda_discrepancy.agent.kernels.replay import loops, record, replay
+from lambda_discrepancy.agent.kernels.threads import using_threads
 from tests.agent.kernels.host import cuda_loops_on_host, needs_linux
 from tests.support import CPU
 

@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from agent.kernels.replay.replay import Replay
-from agent.kernels.replay.turns import InTurn
-from envs.errors import UsageError
+from lambda_discrepancy.agent.kernels.replay.replay import Replay
+from lambda_discrepancy.agent.kernels.replay.turns import InTurn
+from lambda_discrepancy.envs.errors import UsageError
 from tests.support import CPU, cpu_kernels
 
 FACTOR = 1.0

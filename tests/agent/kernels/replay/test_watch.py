@@ -1,4 +1,4 @@
-from agent.kernels.replay.watch import Watch
+from lambda_discrepancy.agent.kernels.replay.watch import Watch
 
 
 class Options(dict):
