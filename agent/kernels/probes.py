@@ -84,9 +84,10 @@ def adam_step(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
     weights, rates = draw.signed(3, 23), draw.unit(3)
     adam = AdamState(weights, weights * 0, weights * 0, rates.double() * 0, rates < 0)
     norms = []
-    for sizes in ([1.0, 0.01, 1.0], [1.0, 0.01, torch.nan], [1.0, 0.01, 1.0]):
+    for step, sizes in enumerate(([1.0, 0.01, 1.0], [1.0, 0.01, torch.nan], [1.0, 0.01, 1.0])):
+        rates[0] = 0.5 * step  # the first member skips its first step
         scale = torch.tensor(sizes, device=draw.device)
         gradients = [draw.signed(3, 4, 5) * scale[:, None, None], draw.signed(3, 3) * scale[:, None]]
-        adam.steps.add_(1)
+        adam.steps.add_(rates != 0)
         norms.append(function(adam, gradients, rates, draw.unit(3), (0.9, 0.999), 1e-5).nan_to_num(-1))
     return [tensor.float() for tensor in (*adam, *norms)]

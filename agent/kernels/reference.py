@@ -14,7 +14,7 @@ class AdamState(NamedTuple):
     weights: Tensor  # [M, P]
     first_moment: Tensor  # [M, P]
     second_moment: Tensor  # [M, P]
-    steps: Tensor  # float64 [M], this one included
+    steps: Tensor  # float64 [M], this one included unless it is skipped
     frozen: Tensor  # bool [M]
 
 
@@ -96,16 +96,20 @@ def adam_step(
     """Clip each member's gradient to `max_norms [M]`, and take a step of Adam (Kingma and Ba, 2015).
 
     Returns the norms before clipping. One that is not finite freezes its member for good.
+    A member that is frozen, or whose rate is 0, skips the step: its weights and moments stay as they are.
     """
     gradient = torch.cat([part.reshape(len(part), -1) for part in gradients], 1)
     norms = torch.linalg.vector_norm(gradient, dim=1)
     adam.frozen.logical_or_(~norms.isfinite())
+    skipped = (adam.frozen | (rates == 0))[:, None]
     gradient *= (max_norms / (norms + 1e-6)).clamp(max=1)[:, None]
-    gradient.masked_fill_(adam.frozen[:, None], 0)
-    adam.first_moment.lerp_(gradient, 1 - betas[0])
-    adam.second_moment.lerp_(gradient.square_(), 1 - betas[1])
-    first_share, second_share = ((1 - beta ** adam.steps[:, None]).float() for beta in betas)
+    gradient.masked_fill_(skipped, 0)
+    taken = (~skipped).to(gradient.dtype)
+    adam.first_moment.lerp_(gradient, taken * (1 - betas[0]))
+    adam.second_moment.lerp_(gradient.square_(), taken * (1 - betas[1]))
+    steps = adam.steps.clamp(min=1)[:, None]  # 0 for a member that has skipped every step so far
+    first_share, second_share = ((1 - beta**steps).float() for beta in betas)
     deviation = (adam.second_moment / second_share).sqrt_().add_(epsilon)
-    rates = rates.masked_fill(adam.frozen, 0)[:, None] / first_share
+    rates = rates[:, None].masked_fill(skipped, 0) / first_share
     adam.weights.addcmul_(adam.first_moment / deviation, rates, value=-1)
     return norms

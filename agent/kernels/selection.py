@@ -28,7 +28,7 @@ TITLES = {
     "lambda_returns": ("λ-returns", "4cdd2f93"),
     "gru_scan": ("GRU scan", "5f7bbdf9"),
     "dense": ("dense layers", "005ae295"),
-    "adam_step": ("optimiser", "d43e3700"),
+    "adam_step": ("optimiser", "b0ef0e94"),
 }
 BACKENDS = {"cpu": "compiled CPU (numba)", "cuda": "CUDA kernel (NVRTC)"}
 CURES = {

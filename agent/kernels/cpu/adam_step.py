@@ -78,6 +78,8 @@ def _move(
     stopped = frozen[member] != 0 or not math.isfinite(norm)
     if job % runs == 0:
         norms[member], frozen[member] = norm, stopped
+    if stopped or rates[member] == 0:
+        return
     first_beta, second_beta = as_double(first_beta_bits), as_double(second_beta_bits)
     scale, epsilon = min(max_norms[member] / (norm + 1e-6), 1.0), as_double(epsilon_bits)
     rate = rates[member] / (1 - first_beta ** steps[member])
@@ -86,16 +88,15 @@ def _move(
     begin = member * size + run[PLACE]
     for index in range(0, length, LANES):
         left, cell = length - index, begin + index
-        gradient = filled(0.0) if stopped else scale * load(gradients + index, left)
+        gradient = scale * load(gradients + index, left)
         first, second = load(first_moment + cell, left), load(second_moment + cell, left)
         first = first + (1 - first_beta) * (gradient - first)
         second = second + (1 - second_beta) * (gradient * gradient - second)
         first, second = first - clamp(first, TINY), second - clamp(second, TINY)
         store(first_moment + cell, left, first)
         store(second_moment + cell, left, second)
-        if not stopped:
-            change = first / (root(correction * second) + epsilon)
-            store(weights + cell, left, load(weights + cell, left) - rate * change)
+        change = first / (root(correction * second) + epsilon)
+        store(weights + cell, left, load(weights + cell, left) - rate * change)
 
 
 def adam_step(adam: AdamState, gradients: Sequence[Tensor], *settings: Any) -> Tensor:

@@ -32,6 +32,7 @@ __global__ void adam_move(
         norms[member] = norm;
         if (!isfinite(norm)) frozen[member] = 1;  // which no thread reads in that case
     }
+    if (stopped || rates[member] == 0.0f) return;
     const float scale = fminf(max_norms[member] / (norm + 1e-6f), 1.0f);
     // A thread reads AHEAD cells before it writes any, so that it waits for memory once for all of them.
     constexpr int AHEAD = 4;
@@ -47,10 +48,10 @@ __global__ void adam_move(
             const Index cell = top + index * BLOCK;
             if (cell >= end) break;
             auto [gradient, first, second, weight] = cells[index];
-            gradient = stopped ? 0.0f : scale * gradient;
+            gradient *= scale;
             first_moment[cell] = first += float(1.0 - first_beta) * (gradient - first);
             second_moment[cell] = second += float(1.0 - second_beta) * (gradient * gradient - second);
-            if (!stopped) weights[cell] = weight - rate * (first / (sqrtf(correction * second) + float(epsilon)));
+            weights[cell] = weight - rate * (first / (sqrtf(correction * second) + float(epsilon)));
         }
     }
 }

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from lambda_discrepancy.agent.algorithm.optimizer import Adam
 from lambda_discrepancy.agent.kernels import REFERENCE, using
 from lambda_discrepancy.agent.kernels.probes import Draws
+from lambda_discrepancy.agent.kernels.reference import AdamState
 from tests.support import CPU
 
 on_the_cpu = pytest.mark.parametrize("fused", ["cpu"], indirect=True)
@@ -122,3 +123,24 @@ def test_adam(fused, draw, max_norm):
         rtol=1e-5,
         atol=2e-7,
     )
+
+
+def test_a_member_whose_rate_is_zero_skips_the_step(backend, draw):
+    """The first member skips two steps, one of them its first, and ends as if it had never seen them."""
+    start, gradients = draw.signed(2, 37), draw.signed(4, 2, 37)
+    rates = torch.tensor([[0, 0.1], [0.1, 0.1], [0, 0.1], [0.1, 0.1]])
+    state = start, 0 * start, 0 * start, torch.zeros(2, dtype=torch.float64), torch.zeros(2, dtype=torch.bool)
+    adam = AdamState(*(each.to(backend.device, copy=True) for each in state))
+    limits = torch.full((2,), torch.inf, device=backend.device)
+    for gradient, rate in zip(gradients.to(backend.device), rates.to(backend.device), strict=True):
+        before = torch.stack(adam[:3])
+        adam.steps.add_(rate != 0)
+        norms = backend.kernels.adam_step(adam, [gradient], rate, limits, (0.9, 0.999), 1e-5)
+        assert_close(norms, gradient.norm(dim=1))
+        assert torch.equal(torch.stack(adam[:3])[:, 0], before[:, 0]) == (rate[0] == 0)
+    for member in range(2):
+        weight, first, second = start[member].double(), 0, 0
+        for step, gradient in enumerate(gradients[rates[:, member] != 0, member].double(), 1):
+            first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+            weight -= 0.1 * first / (1 - 0.9**step) / ((second / (1 - 0.999**step)).sqrt() + 1e-5)
+        assert_close(adam.weights[member].cpu(), weight.float())
