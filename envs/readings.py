@@ -6,7 +6,8 @@ from gymnasium import Space
 
 # Since FIRST: half-bounded actions start at their bound, masks are found outside `info["action_mask"]`,
 # a board's channels are told by its shape, pixels stay within [0, 1], and numbers count from a far bound.
-FIRST, LATEST = 1, 2
+# Since SECOND: the last move of a POPGym game is a termination.
+FIRST, SECOND, LATEST = 1, 2, 3
 
 
 def reading_of(space: Space[Any]) -> int:

@@ -18,11 +18,11 @@ from .errors import UsageError
 from .masks import with_mask_in_info
 from .observations import CheckObservation
 from .pomdp import parse_pomdp
-from .readings import FIRST
+from .readings import FIRST, SECOND
 from .recipes import EnvRecipe as EnvRecipe
 from .recipes import parse_kwargs as parse_kwargs
 from .recipes import recipe_for as recipe_for
-from .suites import registered, with_true_minigrid_bounds
+from .suites import registered, with_true_ends, with_true_minigrid_bounds
 from .tasks import Task, is_task, make_task, tabular_task, task_env
 from .user_code import import_once
 from .wrappers import apply_wraps
@@ -69,6 +69,11 @@ def build(recipe: EnvRecipe, size: Size, render_mode: str | None = None, state_k
     task = find_task(recipe)
     env = task_env(task, render_mode, state_key) if task else _construct(recipe, source, size, render_mode)
     try:
+        if recipe.reading > SECOND:
+            if not is_vector(env):
+                env = with_true_ends(env)
+            elif isinstance(base := getattr(env, "unwrapped", env), gym.vector.SyncVectorEnv):
+                base.envs = [with_true_ends(each) for each in base.envs]
         if wraps and not task and not is_vector(env):
             env = _adapted(env, recipe)
             with suppress(UsageError):  # a wrapper may be there to hide the very part that cannot be encoded

@@ -21,6 +21,10 @@ _SUITES = {
     "BabyAI-": ("minigrid", "minigrid"),
     "ALE/": ("ale_py", "ale-py"),
 }
+# These games are over after a fixed number of moves, which POPGym reports as a truncation.
+_FINITE_GAMES = {
+    f"popgym.envs.{game}" for game in ("multiarmed_bandit", "battleship", "concentration", "minesweeper")
+}
 
 
 def _import_suite(module: str) -> bool:
@@ -61,6 +65,22 @@ def registered(name: str) -> Callable[..., Any]:
         return functools.partial(gym.make_vec, name)
     # The batch checks every step itself, where Gymnasium's checker sees only the first.
     return functools.partial(gym.make, spec, disable_env_checker=True)
+
+
+class _GameOver(gym.Wrapper[Any, Any, Any, Any]):
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated or truncated, False, info
+
+
+def with_true_ends(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """A finite game's last move terminates. The change lies beneath all wrappers, so time limits truncate."""
+    if isinstance(env, _GameOver) or not _FINITE_GAMES & {k.__module__ for k in type(env.unwrapped).__mro__}:
+        return env
+    if not isinstance(env, gym.Wrapper):
+        return _GameOver(env)
+    env.env = with_true_ends(env.env)
+    return env
 
 
 def with_true_minigrid_bounds(env: gym.Env[Any, Any], any_view: bool = False) -> gym.Env[Any, Any]:

@@ -203,3 +203,31 @@ def test_a_tasks_true_state_is_its_privileged_observation(task):
     if task == "battleship_10":
         shots, ships = state.split(100, -1)
         assert ships.sum(-1).tolist() == [[14] * 3] and torch.equal(shots > 0, (shots != 0) & (ships > 0))
+
+
+def first_end(batch):
+    """Terminated and truncated at the end of the first slot's episode, playing each part's first choice."""
+    batch.reset([[0, 1, 2]])
+    while True:
+        step = batch.step(torch.zeros(1, 3, batch.layout.action_size, dtype=torch.int64))
+        if any(flags := (bool(step.terminated[0, 0]), bool(step.truncated[0, 0]))):
+            return flags
+
+
+@pytest.mark.parametrize("game", ["MultiarmedBandit", "Battleship", "Concentration", "MineSweeper"])
+def test_the_last_move_of_a_popgym_game_terminates(game):
+    name, kind = f"popgym-{game}Easy-v0", getattr(pytest.importorskip("popgym.envs"), f"{game}Easy")
+    for env in (name, kind, lambda num_envs: gym.make_vec(name, num_envs)):
+        with opened(env) as batch:
+            assert first_end(batch) == (True, False)
+
+
+def test_a_time_limit_on_a_popgym_game_truncates_and_so_does_a_stored_run():
+    pytest.importorskip("popgym")
+    name = "popgym-BattleshipEasy-v0"
+    for limit in ({"wraps": ["limit:5"]}, {"max_episode_steps": 5}):
+        with opened(name, **limit) as batch:
+            assert first_end(batch) == (False, True)
+    stored = replace(recipe_for(name), reading=2)
+    with closing(make_batch(stored, probe(stored), 1, 3, CPU)) as batch:
+        assert first_end(batch) == (False, True)
