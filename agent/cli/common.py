@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TextIO
 from lambda_discrepancy import __version__
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 
-from ..settings.notices import notify
+from ..notices import notify
 
 
 class Parser(argparse.ArgumentParser):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.tensors import as_tensor
 
-from ..settings.notices import brief
+from ..notices import brief
 from .module import PolicyModule
 
 _EXAMPLES = 2  # the exporter would fix a batch of one

@@ -11,11 +11,11 @@ import numpy as np
 from lambda_discrepancy.envs.batching import probe
 
 from ..kernels import select_kernels, using
+from ..notices import notify
 from ..run.checkpoint import Checkpoint
 from ..run.playing import MEANS, score_network
 from ..run.resources import choose_device
 from ..settings.config import EvaluationOptions
-from ..settings.notices import notify
 from .intervals import mean_interval
 
 

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from lambda_discrepancy.envs.errors import UsageError
 
-from ..settings.notices import brief
+from ..notices import brief
 from . import probes, reference
 
 # Each kernel's title, and the `digest` of the reference that it was written for.

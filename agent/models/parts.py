@@ -15,7 +15,7 @@ from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.user_code import import_source
 
 from .. import kernels
-from ..settings.notices import brief
+from ..notices import brief
 from ..settings.parts import BUILT_IN, given_classes, not_stored
 from . import contracts, members
 

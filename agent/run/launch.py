@@ -16,10 +16,10 @@ from lambda_discrepancy.envs.recipes import EnvRecipe, is_label, recipe_for, wit
 from ..algorithm.trainer import Trainer
 from ..kernels import select_kernels
 from ..kernels.threads import using_threads
+from ..notices import notify
 from ..settings import presets
 from ..settings.config import Config, Runtime
 from ..settings.fields import flag, require_known, shown
-from ..settings.notices import notify
 from ..settings.parts import BUILT_IN, own_parts
 from . import folders
 from .checkpoint import Checkpoint

@@ -13,8 +13,8 @@ from lambda_discrepancy.envs.errors import EnvError, RunError
 from lambda_discrepancy.envs.registry import EnvRecipe
 
 from ..algorithm.trainer import Trainer
+from ..notices import notify
 from ..settings.config import FIRST_GRID, Runtime
-from ..settings.notices import notify
 from . import folders, storage
 from .board import Board
 from .checkpoint import Checkpoint

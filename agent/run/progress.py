@@ -6,7 +6,7 @@ import time
 
 from tqdm import tqdm
 
-from ..settings.notices import notify, speaker
+from ..notices import notify, speaker
 
 _LINES = 20
 

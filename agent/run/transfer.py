@@ -8,9 +8,9 @@ from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
 
 from ..algorithm.trainer import Trainer
+from ..notices import notify
 from ..settings.config import GRID, Config
 from ..settings.fields import flag, shown
-from ..settings.notices import notify
 from ..settings.parts import moved, own_parts, split_number
 from . import folders
 from .checkpoint import Checkpoint

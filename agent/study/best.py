@@ -5,9 +5,9 @@ from pathlib import Path
 
 from lambda_discrepancy.envs.errors import UsageError
 
+from ..notices import notify
 from ..run import folders
 from ..settings.config import EvaluationOptions
-from ..settings.notices import notify
 from .finding import checkpoints_in
 from .groups import Groups
 from .jobs import has_finished, is_study, load_jobs

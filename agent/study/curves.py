@@ -10,8 +10,8 @@ from matplotlib.ticker import EngFormatter
 from lambda_discrepancy.envs.errors import UsageError
 
 from ..evaluation.files import caption
+from ..notices import notify
 from ..run.events import read_points
-from ..settings.notices import notify
 from . import statistics
 from .groups import Group
 

@@ -12,9 +12,9 @@ from ..evaluation import probing
 from ..evaluation.files import write_figure, write_file
 from ..evaluation.policy import Policy
 from ..evaluation.scoring import summarize
+from ..notices import notify
 from ..run.checkpoint import Checkpoint
 from ..settings.config import EvaluationOptions
-from ..settings.notices import notify
 from .compare import compare
 from .finding import Chosen, checkpoints_in, find_member
 from .groups import Groups

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from lambda_discrepancy.envs.errors import UsageError, command_name
 
+from ..notices import notify
 from ..run import folders
 from ..run.checkpoint import Checkpoint
 from ..settings.config import label
-from ..settings.notices import notify
 from .jobs import is_study, load_jobs
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.registry import EnvRecipe, recipe_for
 
+from ..notices import brief
 from ..run import folders, launch
 from ..run.checkpoint import Checkpoint
 from ..run.folders import MANIFEST
@@ -17,7 +18,6 @@ from ..run.loop import Outcome
 from ..run.storage import FORMAT, DamagedError, write_atomically
 from ..settings.config import Config, Runtime
 from ..settings.fields import flag, require_known
-from ..settings.notices import brief
 from ..settings.parts import BUILT_IN, own_parts
 
 VERSION = 2

@@ -9,9 +9,9 @@ from pathlib import Path
 from lambda_discrepancy.envs.batching import is_compiled
 from lambda_discrepancy.envs.errors import UsageError
 
+from ..notices import notify
 from ..run import folders
 from ..settings.config import Runtime
-from ..settings.notices import notify
 from . import local, plan, slurm, streams
 from .jobs import Job, is_study, load_jobs, save_jobs
 from .means import Means

@@ -21,10 +21,10 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 
+from ..notices import notify
 from ..run.resources import OutOfMemoryError, TooLargeError, available_memory, choose_device
 from ..run.signals import StopRequest
 from ..settings.config import Runtime
-from ..settings.notices import notify
 from ..settings.parts import given_classes, own_parts
 from .jobs import Job
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
+from ..notices import speaking_as
 from ..run.signals import StopRequest
 from ..run.turns import taking_turns
 from ..settings.config import Runtime
-from ..settings.notices import speaking_as
 from .jobs import Job
 from .local import Ending, attempt, until
 

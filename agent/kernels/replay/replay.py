@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ...settings.notices import brief, notify
+from ...notices import brief, notify
 from ..cuda import graphs
 from .record import NotReplayableError, Recorder, TooLargeError
 from .watch import Watch
