@@ -2,8 +2,9 @@
 
 import signal
 from collections.abc import Sequence
+from dataclasses import field
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, cast
 
 from lambda_discrepancy.envs.errors import RunError, UsageError
 from lambda_discrepancy.envs.recipes import EnvLike
@@ -13,15 +14,16 @@ from .detection.sampled import sampled_test
 from .evaluation.policy import Policy
 from .run import launch
 from .run.loop import Callback, Event, Outcome, RunResult
-from .settings.config import Config, EvaluationOptions, Runtime
-from .settings.fields import require_known
-from .settings.keywords import EvaluateSettings, ResumeSettings, StudySettings, TrainSettings, takes
-from .study import plan
+from .settings.chain import overlay
+from .settings.config import Agent, Config, EvaluationOptions, Runtime, Scheduling
+from .settings.fields import require_known, settings_class
+from .settings.files import read_settings
+from .settings.keywords import takes
 from .study.evaluation import Evaluation
 from .study.finding import checkpoints_in, find_member
 from .study.jobs import is_study
-from .study.launch import StudyResult, run_study
-from .study.options import FILES, Outputs, Scheduling
+from .study.launch import StudyResult, start_study
+from .study.options import FILES, Outputs
 
 __all__ = [
     "Event",
@@ -39,80 +41,131 @@ __all__ = [
 ]
 
 
-@takes(Config, Runtime)
+# The functions' keywords are the settings, and these others.
+
+
+@settings_class
+class _Training(Runtime, Config):
+    quiet: bool = False
+    config: str | Path | None = None
+
+
+@settings_class
+class _Train(_Training):
+    env: EnvLike | Path = field(default="", kw_only=False)
+    run_dir: str | Path | None = None
+    callback: Callback | None = None
+    overwrite: bool = False
+
+
+@settings_class
+class _Resume(_Training):
+    run_dir: str | Path = field(kw_only=False)
+    callback: Callback | None = None
+
+
+@settings_class
+class _Study(Scheduling, _Training):
+    env: EnvLike | Path | Sequence[EnvLike | Path] = field(default="", kw_only=False)  # type: ignore[assignment]
+    agent: Agent | Sequence[Agent] = "ld"  # type: ignore[assignment]
+    run_dir: str | Path | None = None
+
+
+@settings_class
+class _Evaluate(EvaluationOptions):
+    path: str | Path | Sequence[str | Path] = field(kw_only=False)
+    member: int | str = 0
+    state_key: str = "state"
+    plot: str | Path | bool = False
+    csv: str | Path | bool = False
+    video: str | Path | bool = False
+    trace: str | Path | bool = False
+    probe: str | Path | bool = False
+    export: str | Path | bool = False
+
+
+@takes(_Train)
 def train(
-    env: EnvLike | Path,
+    env: EnvLike | Path | None = None,
     *,
     run_dir: str | Path | None = None,
-    quiet: bool = False,
+    quiet: bool | None = None,
     callback: Callback | None = None,
-    overwrite: bool = False,
-    **settings: Unpack[TrainSettings],
+    config: str | Path | None = None,
+    **keywords: Any,
 ) -> RunResult:
     """Train as `train.py` does. Each flag is a keyword, such as `seeds=5` or `lr=[1e-3, 3e-4]`.
 
     `env` is a name, a class, a function that builds an environment, or a Gymnasium `VectorEnv`.
     `callback` gets an `Event` at each logged point. If it returns False or raises, the run saves and stops.
-    `overwrite` replaces the run in `run_dir`. A task may have other defaults: see the run's config.json.
+    `config` is a file of keywords, which those given here beat. `overwrite` replaces the run in `run_dir`.
     """
-    folder = None if run_dir is None else Path(run_dir)
-    given = {"env": env, **settings}
-    return _result(launch.start(given, folder, quiet, callback=_checked(callback), overwrite=overwrite))
+    settings = overlay(read_settings(config), _given(env=env, run_dir=run_dir, quiet=quiet) | keywords)
+    folder, quiet = settings.pop("run_dir", None), settings.pop("quiet", False)
+    overwrite = settings.pop("overwrite", False)
+    outcome = launch.start(settings, folder and Path(folder), quiet, None, _checked(callback), overwrite)
+    return _result(outcome)
 
 
-@takes(Config, Runtime)
+@takes(_Resume)
 def resume(
     run_dir: str | Path,
     *,
-    quiet: bool = False,
+    quiet: bool | None = None,
     callback: Callback | None = None,
-    **settings: Unpack[ResumeSettings],
+    config: str | Path | None = None,
+    **keywords: Any,
 ) -> RunResult:
     """Continue a run, or extend it with a larger `total_steps`. This imports its environment's code.
 
     Whatever is not given stays as it was stored. Pass any environment or wrapper objects again.
     """
-    return _result(launch.resume(Path(run_dir), dict(settings), quiet, _checked(callback)))
+    settings = read_settings(config) | _given(quiet=quiet) | keywords
+    quiet = settings.pop("quiet", False)
+    settings.pop("run_dir", None)
+    return _result(launch.resume(Path(run_dir), settings, quiet, _checked(callback)))
 
 
-@takes(Config, Runtime)
+@takes(_Study)
 def study(
-    env: EnvLike | Path | Sequence[EnvLike | Path],
+    env: EnvLike | Path | Sequence[EnvLike | Path] | None = None,
     *,
-    agent: str | Sequence[str] = "ld",
+    agent: str | Sequence[str] | None = None,
     run_dir: str | Path | None = None,
-    quiet: bool = False,
+    quiet: bool | None = None,
     jobs: int | None = None,
     part_size: int | None = None,
     slurm: Sequence[str] | None = None,
-    **settings: Unpack[StudySettings],
+    config: str | Path | None = None,
+    **keywords: Any,
 ) -> StudyResult:
     """Train each agent on each environment, with `train`'s settings. Calling again trains what is missing."""
-    given, how = launch.split_settings(dict(settings))
-    envs, agents = (list(each) if isinstance(each, list | tuple) else [each] for each in (env, agent))
-    scheduling = Scheduling(jobs, part_size, cast(Any, slurm))
-    folder, arms = plan.place(None if run_dir is None else Path(run_dir), envs, agents, given)
-    result = run_study(folder, arms, Runtime(**how), scheduling, quiet)
+    file = read_settings(config)
+    run_dir, quiet = run_dir or file.get("run_dir"), file.get("quiet", False) if quiet is None else quiet
+    given = _given(env=env, agent=agent, jobs=jobs, part_size=part_size, slurm=slurm) | keywords
+    file = {name: value for name, value in file.items() if name not in ("run_dir", "quiet")}
+    result = start_study(Path(run_dir) if run_dir else None, file, given, quiet)
     if result.ending.signal:
         signal.raise_signal(result.ending.signal)
     if result.ending.failed:
-        raise RunError(f"these jobs of {folder} failed, as shown above: {'; '.join(result.ending.failed)}.")
+        raise RunError(
+            f"these jobs of {result.folder} failed, as shown above: {'; '.join(result.ending.failed)}."
+        )
     return result
 
 
-@takes(EvaluationOptions)
+@takes(_Evaluate)
 def evaluate(
     path: str | Path | Sequence[str | Path],
     *,
     member: int | str = 0,
     state_key: str = "state",
-    **keywords: Unpack[EvaluateSettings],
+    **options: Any,
 ) -> dict[str, Any]:
     """Score runs, checkpoints or studies. Takes `evaluate.py`'s flags, and returns its JSON object.
 
     A file's keyword, such as `plot` or `probe`, takes a path or True. For one run there is no comparison.
     """
-    options: dict[str, Any] = dict(keywords)
     files = {name: file for name in FILES if (file := options.pop(name, None))}
     require_known(options, EvaluationOptions)
     # A name stays an option, since naming it is what trusts it.
@@ -140,6 +193,10 @@ def load_policy(
     """
     _, checkpoint, index = find_member(checkpoints_in([Path(path)]), member)
     return Policy(checkpoint.with_parts(EvaluationOptions(parts=parts).parts, trust_env), index, seed)
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def _has_object(given: Any) -> bool:

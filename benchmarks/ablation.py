@@ -19,7 +19,7 @@ from lambda_discrepancy.agent.kernels.cpu import dense
 from lambda_discrepancy.agent.kernels.cpu.chain import Shared
 from lambda_discrepancy.agent.kernels.replay import turns
 from lambda_discrepancy.agent.kernels.threads import using_threads
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.recipes import recipe_for
 

@@ -16,7 +16,7 @@ import psutil
 
 import lambda_discrepancy as ld
 from lambda_discrepancy.agent.run.resources import memory_needs
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import probe
 from lambda_discrepancy.envs.recipes import recipe_for
 

@@ -77,7 +77,7 @@ def main() -> None:
     from lambda_discrepancy.agent.algorithm.trainer import Trainer
     from lambda_discrepancy.agent.kernels.replay.replay import Replay
     from lambda_discrepancy.agent.run.metrics import Metrics
-    from lambda_discrepancy.agent.settings.presets import make_config
+    from lambda_discrepancy.agent.settings.chain import make_config
     from tests.support import CPU, batch_of
 
     parser = argparse.ArgumentParser(description=__doc__)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.agent.settings.fields import flag
-from lambda_discrepancy.agent.settings.presets import make_config
 from lambda_discrepancy.envs.errors import UsageError
 
 HERE = Path(__file__).parent

@@ -15,16 +15,16 @@ import numpy as np
 
 from lambda_discrepancy.agent.cli.common import Parser
 from lambda_discrepancy.agent.cli.comparison import estimate
-from lambda_discrepancy.agent.cli.flags import add_flags, number, take
+from lambda_discrepancy.agent.cli.flags import add_flags, number
 from lambda_discrepancy.agent.cli.study import exit_if_broken
 from lambda_discrepancy.agent.run.folders import safe_name
-from lambda_discrepancy.agent.settings import presets
-from lambda_discrepancy.agent.settings.config import Runtime
+from lambda_discrepancy.agent.settings.chain import make_config
+from lambda_discrepancy.agent.settings.config import Runtime, Scheduling
+from lambda_discrepancy.agent.settings.fields import fields_of
 from lambda_discrepancy.agent.study import statistics
 from lambda_discrepancy.agent.study.curves import RETURN, read_curves
 from lambda_discrepancy.agent.study.jobs import Job
 from lambda_discrepancy.agent.study.launch import run_study
-from lambda_discrepancy.agent.study.options import Scheduling
 from lambda_discrepancy.agent.study.plan import Arm
 from lambda_discrepancy.envs.registry import recipe_for
 
@@ -48,7 +48,7 @@ class Row(NamedTuple):
 
 
 def arm_of(row: Row, given: dict[str, Any]) -> Arm:
-    config = presets.make_config(row.settings | given)
+    config = make_config(row.settings | given)
     return Arm(row.name(), config, recipe_for(config.env, config.env_kwargs))
 
 
@@ -158,7 +158,10 @@ def run(title: str, tables: dict[str, list[Row]], flags: dict[str, Any]) -> None
     # The learning rate falls over the budget, so another budget is another study.
     suffix = f"_{given['total_steps']}" if "total_steps" in given else ""
     arms = {row.name(): arm_of(row, given) for table in flags["tables"] for row in tables[table]}
-    runtime, scheduling = take(Runtime, flags), take(Scheduling, flags)
+    runtime, scheduling = (
+        kind(**{name: flags[name] for name in fields_of(kind) if name in flags})
+        for kind in (Runtime, Scheduling)
+    )
     result = run_study(flags["runs"] / f"{title}{suffix}", list(arms.values()), runtime, scheduling)
     measured: dict[str, dict[str, Any]] = {}
     for arm in arms.values():

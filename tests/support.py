@@ -9,20 +9,22 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lambda_discrepancy as ld
-from lambda_discrepancy.agent.algorithm import targets
+from lambda_discrepancy.agent.algorithm.bootstrap import Bootstrap
+from lambda_discrepancy.agent.algorithm.targets import compute_targets
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.kernels import select_kernels, using
 from lambda_discrepancy.agent.run.checkpoint import Checkpoint
 from lambda_discrepancy.agent.run.folders import checkpoints
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.registry import recipe_for
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
-# 32 steps per update, and the first release's defaults for the rest.
-SMALL = {"defaults": 1, "hidden_size": 8, "num_envs": 4, "rollout_steps": 8, "epochs": 2, "minibatches": 2}
+# The default agent, at 32 steps per update.
+SMALL = {"hidden_size": 8, "num_envs": 4, "rollout_steps": 8, "epochs": 2, "minibatches": 2}
 SMALL_FLAGS = [word for name, value in SMALL.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+BARE = {"traces": (), "window": 0, "shortcut": False}  # a GRU alone
 RAW = {"normalize_observations": False, "scale_rewards": False}
 
 
@@ -48,11 +50,14 @@ def collect(trainer):
         return trainer.collector.collect(trainer.draw()[0])
 
 
-def assess(trainer):
-    """The samples of the last rollout, which the trainer's loss then uses."""
-    with using(trainer.kernels):
-        trainer.samples = targets.assess(trainer.network, trainer.collector.rollout, trainer.settings)
-    return trainer.samples
+def targets_of(trainer):
+    """Those of the last rollout, with a bootstrap at every time. The trainer's loss then uses them."""
+    network, rollout, config = trainer.network, trainer.collector.rollout, trainer.config
+    times = torch.arange(config.rollout_steps).repeat(config.population, 1)
+    with using(trainer.kernels), torch.no_grad():
+        bootstrap = Bootstrap(network, rollout, config, times)
+        trainer.targets = compute_targets(network, None, rollout, bootstrap, trainer.settings)
+    return trainer.targets
 
 
 def trained(env, updates=3, kernels="compiled", **settings):
@@ -68,11 +73,9 @@ def weights(trainer, member):
 
 def replayed(trainer):
     """Whether acting is replayed, and whether the update is."""
-    collector = trainer.collector
-    acting = collector.replayed_step.recordings or (
-        collector.replayed_act.recordings and collector.replayed_record.recordings
-    )
-    return bool(acting), bool(trainer.descents.replay.recordings)
+    steps = trainer.collector.take_steps
+    acting = steps.whole.recordings or (steps.act.recordings and steps.record.recordings)
+    return bool(acting), bool(trainer.replayed_step.recordings)
 
 
 def train(env, folder, **settings):

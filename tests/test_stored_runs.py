@@ -14,8 +14,12 @@ from lambda_discrepancy.agent.cli import evaluate, train
 from lambda_discrepancy.envs.registry import make_env
 from tests.support import ROOT, newest
 
-STORED = ROOT / "tests/fixtures/release_1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+STORED = ROOT / "tests/fixtures"
+EXPECTED = {
+    f"{file.parent.name}/{name}": expected
+    for file in sorted(STORED.glob("release_*/expected.json"))
+    for name, expected in json.loads(file.read_text()).items()
+}
 
 
 def assert_plays(run, expected):
@@ -42,7 +46,7 @@ def test_a_stored_run_acts_scores_and_resumes_as_it_did(name, tmp_path):
 
 
 def test_a_stored_sweep_grows_by_its_first_command(tmp_path, capsys):
-    study = str(shutil.copytree(STORED / "study", tmp_path / "study"))
+    study = str(shutil.copytree(STORED / "release_1/study", tmp_path / "study"))
     first_command = """--env tmaze_1 --agent ld rnn --lr 1e-3 1e-2 --hidden-size 2 --num-envs 2
         --rollout-steps 8 --epochs 1 --minibatches 1 --total-steps 32 --device cpu --jobs 1"""
     train.main([*first_command.split(), "--seeds", "2", "--run-dir", study])

@@ -36,7 +36,7 @@ class Adam(nn.Module):
 
     def step(self, gradients: Sequence[Tensor], rates: Tensor, max_norms: Tensor) -> Tensor:
         """Returns the norms before clipping. All three are `[M]`, and a limit of 0 stands for none."""
-        self.steps.add_(1)
+        self.steps.add_(rates != 0)  # a member with a rate of 0 skips the step
         state = AdamState(self.weights, self.first_moment, self.second_moment, self.steps, self.frozen)
         max_norms = max_norms.masked_fill(max_norms == 0, torch.inf)
         return kernels.active().adam_step(state, gradients, rates, max_norms, BETAS, EPSILON)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lambda_discrepancy.envs.batch import Batch
 
+from ..kernels.replay.indexing import take, write_at
 from ..kernels.replay.replay import Replay
-from ..kernels.replay.tasks import step_of
+from ..kernels.replay.tasks import Stepping
+from ..models.history import SPAN
 from ..models.network import Carry, Decision, Network
 from .episodes import Episodes
 
@@ -25,10 +26,10 @@ class Rollout:
     masks: Tensor | None
     decisions: Decision
     rewards: Tensor
-    recent_returns: Tensor
+    recent_returns: Tensor  # the episode's rewards so far, discounted backwards
     terminated: Tensor
     truncated: Tensor
-    successors: Tensor
+    successors: Tensor  # the observation that each action led to, also at an episode's end
     idle: Tensor | None  # the steps in which a batched environment did nothing but reset
     states: Tensor | None  # the true ones, for a privileged critic
     next_states: Tensor | None
@@ -37,6 +38,8 @@ class Rollout:
 class Collector(nn.Module):
     """Its buffers are where the last rollout left off."""
 
+    network: Network
+    episodes: Episodes
     observation: Tensor
     mask: Tensor | None
     time: Tensor  # [M], within the rollout
@@ -83,14 +86,7 @@ class Collector(nn.Module):
         self.register_buffer("time", carry.starts.new_zeros(members, dtype=torch.int64))
         for name, tensor in carry._asdict().items():
             self.register_buffer(name, tensor)
-
-        state: list[Any] = [network, episodes, self]
-        self.replayed_act = replay("policy", self.act, state)
-        self.replayed_record = replay("rollout", self.record, state)
-        self.replayed_step = replay("rollout", self.step, [*state, batch])
-
-    network: Network
-    episodes: Episodes
+        self.take_steps = Stepping(replay, batch, self.act, self.record, [network, episodes, self])
 
     @property
     def carry(self) -> Carry:
@@ -108,25 +104,19 @@ class Collector(nn.Module):
         self.rollout.first.copy_(self.carry.memory)
         self.episodes.ended.zero_()
         self.time.zero_()
-        if getattr(self.batch, "capturable", False):
-            self.replayed_step(times=noise.shape[1])
-        else:
-            for _ in range(noise.shape[1]):
-                self.replayed_record(*self.batch.step(self.replayed_act()))
+        self._restart_old_traces()
+        self.take_steps(noise.shape[1])
         return self.rollout
-
-    def step(self) -> None:
-        self.record(*step_of(self.batch, self.act()))
 
     def act(self) -> Tensor:
         """Choose this step's actions, keep what led to them, and carry the memory on."""
         network, rollout, carry = self.network, self.rollout, self.carry
         network.observe(self.observation)
-        noise = rollout.noise.gather(1, self._now(rollout.noise))[:, 0]
+        noise = take(rollout.noise, self.time[:, None], axis=1)[:, 0]
         decision = network.act(self.observation, self.mask, carry, noise)
-        self._keep((rollout.starts, rollout.masks, *rollout.decisions), (carry.starts, self.mask, *decision))
-        if truth := self.batch.true_state:
-            self._keep([rollout.states], [truth.current])
+        truth = self.batch.true_state
+        write_at(self.time, rollout, starts=carry.starts, masks=self.mask, states=truth and truth.current)
+        write_at(self.time, rollout.decisions, **decision._asdict())
         for buffer, value in zip(carry, network.next_carry(decision, carry.starts), strict=True):
             buffer.copy_(value)
         return decision.actions
@@ -141,22 +131,20 @@ class Collector(nn.Module):
         mask: Tensor | None,
     ) -> None:
         """Keep what the environments answered."""
-        rollout, starts, ended = self.rollout, self.carry.starts, terminated | truncated
-        idle = self.batch.idle
-        recent = self.episodes.record(reward, starts, ended if idle is None else ended & ~idle)
-        self._keep(
-            (
-                rollout.successors,
-                rollout.rewards,
-                rollout.recent_returns,
-                rollout.terminated,
-                rollout.truncated,
-                rollout.idle,
-            ),
-            (successor, reward, recent, terminated, truncated, idle),
+        starts, ended = self.carry.starts, terminated | truncated
+        idle, truth = self.batch.idle, self.batch.true_state
+        recent_returns = self.episodes.record(reward, starts, ended if idle is None else ended & ~idle)
+        write_at(
+            self.time,
+            self.rollout,
+            successors=successor,
+            rewards=reward,
+            recent_returns=recent_returns,
+            terminated=terminated,
+            truncated=truncated,
+            idle=idle,
+            next_states=truth and truth.successor,
         )
-        if truth := self.batch.true_state:
-            self._keep([rollout.next_states], [truth.successor])
         self._see(observation, mask)
         starts.copy_(ended)
         self.time.add_(1)
@@ -166,18 +154,15 @@ class Collector(nn.Module):
         if self.mask is not None and mask is not None:
             self.mask.copy_(mask)
 
-    def _keep(self, buffers: Sequence[Tensor | None], values: Sequence[Tensor | None]) -> None:
-        for buffer, value in zip(buffers, values, strict=True):
-            if buffer is not None and value is not None:
-                buffer.scatter_(1, self._now(buffer), value[:, None])
+    def _restart_old_traces(self) -> None:
+        """In long episodes, the environments take turns to empty their traces, once in 4 spans.
 
-    def _now(self, buffer: Tensor) -> Tensor:
-        """An index of this step in `[M, T, N, ...]`. The time is a tensor, so one replay serves them all."""
-        return self.time.view(-1, *(1,) * (buffer.ndim - 1)).expand_as(buffer[:, :1])
-
-
-def pick(tensor: Tensor, envs: Tensor) -> Tensor:
-    """From `[M, T, N, ...]`, each member's own environments `envs [M, n]`: `[M, T, n, ...]`."""
-    members, steps, _, *rest = tensor.shape
-    index = envs.view(members, 1, -1, *(1,) * len(rest))
-    return tensor.gather(2, index.expand(members, steps, -1, *rest))
+        Training would otherwise see young traces too rarely, and the agent would fail at an episode's start.
+        """
+        traces, lengths = self.network.traces, self.episodes.so_far[:, 0]
+        if traces is None or traces.raw:
+            return
+        period, num_envs = 4 * SPAN, lengths.shape[1]
+        offsets = torch.arange(num_envs, device=lengths.device) * (period / num_envs)
+        due = (lengths + offsets) % period < self.rollout.noise.shape[1]
+        self.carry.history[..., : traces.size].masked_fill_((due & (lengths >= 2 * SPAN))[..., None], 0)

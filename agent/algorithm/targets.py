@@ -1,6 +1,9 @@
-"""From a rollout to what the losses compare the network with: λ-returns and advantages."""
+"""From a rollout to what the losses compare the network with: λ-returns and advantages.
 
-from typing import Any, NamedTuple
+`kernels.reference.lambda_returns` has the recurrence. Tensors are `[M, T, N, ...]`, and K counts the heads.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,93 +11,99 @@ from torch import Tensor
 from .. import kernels
 from ..models.members import call
 from ..models.minibatch import Minibatch
-from ..models.network import Decision, Network
+from ..models.network import Network
 from ..models.privileged import PrivilegedCritic
 from ..settings.parts import split_number
+from .bootstrap import Bootstrap
 from .rollout import Rollout
+from .settings import Settings
 
-LAST = slice(-1, None)
+
+class Returns(NamedTuple):
+    """Of a set of heads, each `[M, T, N, K]`; for a cumulant, `[M, T, N, width, K]`."""
+
+    values: Tensor  # when the action was taken
+    targets: Tensor  # each head's own λ-return
 
 
-class Samples(NamedTuple):
-    """Each tensor is `[M, T, N, ...]`. The lists have the reward's heads, then each other cumulant's."""
-
-    log_probs: Tensor
+class Targets(NamedTuple):
+    log_probs: Tensor  # of the actions, when they were taken
     advantages: Tensor
-    values: list[Tensor]  # [M, T, N, K], then [M, T, N, width, K]
-    targets: list[Tensor]
-    steps: Minibatch | None  # only where some part looks at it
-    privileged: tuple[Tensor, Tensor] | None  # that critic's values and targets, each [M, T, N, 1]
-
-
-def unseen_times(rollout: Rollout, settings: Any) -> slice | Tensor:
-    """The steps after which some episode goes on, but the rollout does not show how."""
-    if settings.time_limit_terminal:
-        return LAST
-    # Picking out the few steps saves work on a CPU, but a GPU would wait for the host.
-    if not rollout.truncated.is_cpu:
-        return slice(None)
-    cut = (rollout.truncated & ~rollout.terminated).any(2).any(0)
-    cut[-1] = True
-    times = cut.nonzero()[:, 0]
-    return LAST if len(times) == 1 else times
+    returns: list[Returns]  # of the reward's heads, and then of each cumulant's
+    privileged: Returns | None
+    steps: Minibatch | None  # the whole rollout, for auxiliary losses
 
 
 @torch.no_grad()
-def assess(
+def compute_targets(
     network: Network,
+    critic: PrivilegedCritic | None,
     rollout: Rollout,
-    settings: Any,
-    critic: PrivilegedCritic | None = None,
-    times: slice | Tensor = slice(None),
-) -> Samples:
-    """`times` must include the `unseen_times`."""
-    decisions, terminated, truncated = rollout.decisions, rollout.terminated, rollout.truncated
-    if settings.time_limit_terminal:
-        terminated = terminated | truncated
+    bootstrap: Bootstrap,
+    settings: Settings,
+) -> Targets:
+    config, decisions = settings.config, rollout.decisions
+    log_probs, _ = network.distribution.score(decisions.logits, rollout.masks, decisions.actions)
     # One unit for the whole rollout, so that a λ-return adds up like with like.
     rewards = rollout.rewards / network.reward_scale.unit()
-    following = _Following(network, rollout, truncated & ~terminated, times)
-    lambdas = settings.lambdas if settings.heads > 1 else settings.gae_lambda[:, None]
-    lambda_returns = kernels.active().lambda_returns
+    gamma = settings.train_gamma
+    actor_lambda = settings.gae_lambda[:, None]
+    lambdas = actor_lambda if config.heads == 1 else settings.lambdas
 
-    own, later = following.values(network.heads)
-    returns, advantages = lambda_returns(
-        rewards, own, later, terminated, truncated, settings.train_gamma, lambdas, settings.gae_lambda
-    )
-    values, targets = [own], [returns]
+    # Each head bootstraps from itself, at its own λ. The actor's advantages come from the first.
+    values, next_values = bootstrap.values(network.heads)
+    targets, advantages = lambda_returns(rewards, values, next_values, gamma, lambdas, rollout, settings)
+    returns = [Returns(values, targets)]
 
     privileged = None
     if critic is not None:
-        own, later = following.values(critic, (rollout.states, rollout.next_states))
-        lam = settings.gae_lambda
-        returns, advantages = lambda_returns(
-            rewards, own, later, terminated, truncated, settings.train_gamma, lam[:, None], lam
+        values, next_values = bootstrap.privileged_values(critic, rollout)
+        targets, advantages = lambda_returns(
+            rewards, values, next_values, gamma, actor_lambda, rollout, settings
         )
-        privileged = own, returns
+        privileged = Returns(values, targets)
 
-    steps = _steps(network, rollout, rewards) if settings.cumulants or settings.aux else None
+    steps = as_minibatch(network, rollout, rewards) if config.cumulants or config.aux else None
     for name, cumulant, heads in zip(
-        settings.cumulants, network.cumulants, network.cumulant_heads, strict=True
+        config.cumulants, network.cumulants, network.cumulant_heads, strict=True
     ):
-        discount = split_number(name)[1]
-        gamma = settings.train_gamma if discount is None else torch.full_like(settings.train_gamma, discount)
+        _, own_discount = split_number(name)
+        discount = gamma if own_discount is None else torch.full_like(gamma, own_discount)
         # As a weighted mean, the sum stays near the size of one term whatever the discount.
-        terms = call(cumulant, steps) * (1 - gamma).clamp(min=0.01).view(-1, 1, 1, 1)
-        own, later = following.values(heads)
-        # Each of the cumulant's numbers goes through the kernel as an environment of its own.
-        columns = (terms, own, later, *(flag[..., None].expand_as(terms) for flag in (terminated, truncated)))
-        returns, _ = lambda_returns(
-            *(each.flatten(2, 3) for each in columns), gamma, lambdas, settings.gae_lambda
-        )
-        values.append(own)
-        targets.append(returns.view_as(own))
+        weight = (1 - discount).clamp(min=0.01).view(-1, 1, 1, 1)
+        terms = weight * call(cumulant, steps)
+        values, next_values = bootstrap.values(heads)
+        targets, _ = lambda_returns(terms, values, next_values, discount, lambdas, rollout, settings)
+        returns.append(Returns(values, targets))
 
-    log_probs, _ = network.distribution.score(decisions.logits, rollout.masks, decisions.actions)
-    return Samples(log_probs, advantages, values, targets, steps, privileged)
+    return Targets(log_probs, advantages, returns, privileged, steps)
 
 
-def _steps(network: Network, rollout: Rollout, rewards: Tensor) -> Minibatch:
+def lambda_returns(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    gamma: Tensor,
+    lambdas: Tensor,
+    rollout: Rollout,
+    settings: Settings,
+) -> tuple[Tensor, Tensor]:
+    """Each head's targets, and the first head's advantages at the actor's λ."""
+    terminated, truncated = rollout.terminated, rollout.truncated
+    if settings.config.time_limit_terminal:
+        terminated = terminated | truncated
+    shape = values.shape
+    if rewards.ndim == 4:  # each of a cumulant's numbers counts as an environment of its own
+        terminated = terminated[..., None].expand_as(rewards).flatten(2)
+        truncated = truncated[..., None].expand_as(rewards).flatten(2)
+        rewards, values, next_values = rewards.flatten(2), values.flatten(2, 3), next_values.flatten(2, 3)
+    targets, advantages = kernels.active().lambda_returns(
+        rewards, values, next_values, terminated, truncated, gamma, lambdas, settings.gae_lambda
+    )
+    return targets.view(shape), advantages
+
+
+def as_minibatch(network: Network, rollout: Rollout, rewards: Tensor) -> Minibatch:
     decisions, successors = rollout.decisions, rollout.successors
     return Minibatch(
         outputs=decisions.outputs,
@@ -105,30 +114,3 @@ def _steps(network: Network, rollout: Rollout, rewards: Tensor) -> Minibatch:
         starts=rollout.starts,
         ends=rollout.terminated | rollout.truncated,
     )
-
-
-class _Following:
-    """The value of where each step led.
-
-    That is the next step's value, except after a truncation and after the last step. There the network
-    takes one more step, on the true successor, with the memory that it had before any reset.
-    """
-
-    def __init__(self, network: Network, rollout: Rollout, truncated: Tensor, times: slice | Tensor) -> None:
-        unseen = truncated.clone()
-        unseen[:, -1] = True
-        self.times, self.unseen, self.outputs = times, unseen[:, times], rollout.decisions.outputs
-        *decision, successors = (
-            tensor[:, times].flatten(1, 2) for tensor in (*rollout.decisions, rollout.successors)
-        )
-        carry = network.next_carry(Decision(*decision), torch.zeros_like(self.unseen.flatten(1)))
-        self.fresh = network.perceive(successors, carry)[-1].unflatten(1, self.unseen.shape[1:])
-
-    def values(self, heads: Any, *more: Any) -> tuple[Tensor, Tensor]:
-        """The heads' values at each step, and after it. Each of `more` is an input's pair for the two."""
-        values = heads(self.outputs, *(now for now, _ in more))
-        fresh = heads(self.fresh, *(after[:, self.times] for _, after in more))
-        later = torch.cat([values[:, 1:], values[:, -1:]], 1)
-        unseen = self.unseen.view(*self.unseen.shape, *(1,) * (values.ndim - 3))
-        later[:, self.times] = torch.where(unseen, fresh, later[:, self.times])
-        return values, later

@@ -1,4 +1,8 @@
-"""The algorithm: rollout, λ-returns, loss, optimiser. Files, logs and signals are `agent.run`'s business."""
+"""One update of recurrent PPO: collect a rollout, compute its targets, and take gradient steps on the loss.
+
+M counts the members of the population, T the steps of a rollout and N each member's environments.
+Files, logs and signals are the business of `agent/run`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,26 +12,29 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from lambda_discrepancy.envs.batch import Batch
 
 from ..kernels import Kernels, reference, using
+from ..kernels.replay.indexing import take
 from ..kernels.replay.replay import Replay
-from ..kernels.replay.turns import InTurn
-from ..models.members import Summed, call
-from ..models.minibatch import Minibatch
+from ..models.members import call, member_gradients
+from ..models.minibatch import Minibatch, without_idle_steps
 from ..models.network import Network
 from ..models.privileged import PrivilegedCritic
 from ..models.streams import Purpose, derive_seeds, draw, generator
 from ..settings.config import Config
 from ..settings.parts import own_parts, split_number
-from . import losses, targets
+from . import losses
+from .bootstrap import Bootstrap, bootstrap_times
+from .diagnostics import describe_heads
 from .episodes import Episodes
 from .losses import Estimates, Scalars
 from .optimizer import Adam
-from .rollout import Collector, pick
+from .rollout import Collector
 from .schedules import Schedules
+from .settings import Settings
+from .targets import Returns, Targets, compute_targets
 
 
 class Report(NamedTuple):
@@ -38,34 +45,37 @@ class Report(NamedTuple):
 
 
 class Trainer:
+    targets: Targets  # of the last rollout
+
     def __init__(self, config: Config, batch: Batch, device: torch.device, kernels: Kernels) -> None:
         if config.precision == "bfloat16":
             kernels = replace(kernels, dense=reference.dense_bfloat16)
         self.config, self.batch, self.device, self.kernels = config, batch, device, kernels
-        self.members = members = config.members()
-        self.updates, self.has_own_parts = 0, any(own_parts(config))
+        self.members = config.members()
+        self.updates = 0
+        self.has_own_parts = any(own_parts(config))
+        self.settings = Settings(config, device)
+        self.schedules = Schedules(self.settings)
 
-        self.schedules = Schedules(config, device)
-        self.settings = settings = self.schedules.settings
-        seeds = [member.seed for member in members]
+        seeds = [member.seed for member in self.members]
+        self.streams = [generator(seed, Purpose.TRAINING) for seed in seeds]
         self.network = Network(config, batch.layout, seeds).to(device)
         self.critic: PrivilegedCritic | None = None
         if config.privileged_critic:
             assert batch.true_state is not None
             sizes = (self.network.output_size, batch.true_state.current.shape[-1], config.hidden_size)
             self.critic = PrivilegedCritic(*sizes, seeds).to(device)
-        learners = nn.ModuleList(filter(None, [self.network, self.critic]))
-        self.parameters = [parameter for parameter in learners.parameters() if parameter.requires_grad]
+        models = nn.ModuleList(filter(None, [self.network, self.critic]))
+        self.parameters = [parameter for parameter in models.parameters() if parameter.requires_grad]
         self.optimizer = Adam(self.parameters)
-        self.episodes = Episodes(settings.gamma, settings.train_gamma, config.num_envs)
-        self.streams = [generator(member.seed, Purpose.TRAINING) for member in members]
+        self.episodes = Episodes(self.settings.gamma, self.settings.train_gamma, config.num_envs)
 
-        replay = partial(Replay, members=len(members), device=device if kernels.replay else None)
+        # `replay(title, function, all that it changes)` does what the function does, without its Python.
+        replay = partial(Replay, members=len(seeds), device=device if kernels.replay else None)
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
-        self.replayed_assess = replay("assessment", partial(self.assess, targets.LAST), [*learners])
-        self.replayed_summary = replay("summary", self.summary, [])
-        self.descents = InTurn(replay, "update", self.descend, [*learners, self.optimizer, self.schedules])
-        self.samples: Any = None
+        self.replayed_targets = replay("work on the targets", self.compute_targets, [*models], in_place=True)
+        self.replayed_step = replay("update", self.gradient_step, [*models, self.optimizer, self.schedules])
+        self.replayed_diagnostics = replay("summary", self.diagnostics, [])
         self._restart_episodes()
 
     @property
@@ -75,135 +85,123 @@ class Trainer:
 
     def update(self) -> Report:
         """Collect one rollout and learn from it."""
-        noise, orders = self.draw()
+        noise, minibatches = self.draw()
         self.schedules.begin(self.updates)
-        with using(self.kernels), self._parts_random_numbers():
-            self.collector.collect(noise)
-            scalars = self.learn(orders)
+        with using(self.kernels), self._seeded_for_own_parts():
+            rollout = self.collector.collect(noise)
+            self.targets = self.replayed_targets(bootstrap_times(rollout, self.config))
+            with self._training_mode():
+                scalars = self.replayed_step.mean_over(minibatches)
+            scalars |= self.replayed_diagnostics()
+        self.network.observe_history(rollout.decisions.history)
+        if self.config.entropy_target:
+            self.schedules.steer(self.network.distribution.share(scalars["policy/entropy"], rollout.masks))
         self.updates += 1
         return Report(self.episodes.ended.clone(), scalars)
 
-    def draw(self) -> tuple[Tensor, Tensor]:
-        """All the randomness of one update: action noise `[M, T, N, size]` and orders `[M, epochs, N]`."""
+    def draw(self) -> tuple[Tensor, list[Tensor]]:
+        """All the randomness of one update: action noise `[M, T, N, size]`, and every epoch's minibatches.
+
+        A minibatch holds whole sequences, and is given by their environments `[M, n]`.
+        """
         config = self.config
         shape = (config.rollout_steps, config.num_envs)
         noise = self.network.distribution.noise(shape, self.streams, self.device)
         keys = draw(Tensor.uniform_, (config.epochs, config.num_envs), self.streams, self.device)
-        return noise, keys.argsort(stable=True)
+        orders = keys.argsort(stable=True).unbind(1)
+        count = min(config.minibatches, config.num_envs)
+        return noise, [envs for order in orders for envs in order.tensor_split(count, 1)]
 
-    def learn(self, orders: Tensor) -> Scalars:
-        network, rollout = self.network, self.collector.rollout
-        times = targets.unseen_times(rollout, self.settings)
-        # A replay has fixed shapes, so it serves only the usual case.
-        samples = self.replayed_assess() if times is targets.LAST else self.assess(times)
-        self.samples = _written_into(self.samples, samples)
-        minibatches = min(self.config.minibatches, self.config.num_envs)
-        if self.has_own_parts:
-            network.train()
-        means = self.descents.mean_over(
-            [envs for order in orders.unbind(1) for envs in order.tensor_split(minibatches, 1)]
-        )
-        if self.has_own_parts:
-            network.eval()
-        scalars = means | self.replayed_summary() | {"optimizer/learning_rate": self.settings.lr.clone()}
-        network.observe_history(rollout.decisions.history)
-        if self.config.entropy_target:
-            scalars["policy/entropy_coef"] = self.settings.entropy_coef.clone()
-            self.schedules.steer(network.distribution.share(scalars["policy/entropy"], rollout.masks))
-        return scalars
-
-    def assess(self, times: slice | Tensor) -> targets.Samples:
-        """Take the rollout into the running statistics, and work out its targets."""
+    @torch.no_grad()
+    def compute_targets(self, times: Tensor) -> Targets:
+        """Take the rollout into the running statistics, and work out its λ-returns and advantages."""
         rollout = self.collector.rollout
         if self.config.scale_rewards:
-            self.network.reward_scale.update(rollout.recent_returns.flatten(1)[..., None])
+            self.network.reward_scale.observe(rollout.recent_returns, rollout.rewards)
         if self.critic and rollout.states is not None:
             self.critic.observed.update(rollout.states.flatten(1, 2))
-        return targets.assess(self.network, rollout, self.settings, self.critic, times)
+        bootstrap = Bootstrap(self.network, rollout, self.config, times)
+        return compute_targets(self.network, self.critic, rollout, bootstrap, self.settings)
 
-    def descend(self, envs: Tensor) -> Scalars:
-        """One step of Adam on the sequences `envs [M, n]`."""
+    def gradient_step(self, envs: Tensor) -> Scalars:
         loss, scalars = self.loss(envs)
-        # Members share no weights, so the gradient of the sum is each member's own.
-        gradients = torch.autograd.grad(Summed.apply(loss), self.parameters, materialize_grads=True)
+        gradients = member_gradients(loss, self.parameters)
         rates = self.schedules.rates(scalars["policy/kl"].detach())
         norms = self.optimizer.step(gradients, rates, self.settings.max_grad_norm)
         return scalars | {"optimizer/gradient_norm": norms}
 
     def loss(self, envs: Tensor) -> tuple[Tensor, Scalars]:
-        """Go through the sequences again with today's weights, and compare with the samples."""
-        network, rollout, samples = self.network, self.collector.rollout, self.samples
-
-        def rows(tensor: Tensor) -> Tensor:
-            return pick(tensor, envs).flatten(1, 2)
-
-        first, starts = rows(rollout.first[:, None]), pick(rollout.starts, envs)
-        sequences, _ = network.unroll(pick(rollout.decisions.inputs, envs), first, starts)
-        outputs = sequences.flatten(1, 2)
-        masks, idle = (None if each is None else rows(each) for each in (rollout.masks, rollout.idle))
-        actions = rows(rollout.decisions.actions)
-        logits = network.logits(outputs)
-        log_probs, entropy = network.distribution.score(logits, masks, actions)
-        barrier = network.distribution.barrier(logits, masks) if self.config.bonus == "barrier" else None
-
-        critics = {}
-        for (tag, heads), old, wanted in zip(self._heads(), samples.values, samples.targets, strict=True):
-            values = compared = heads(outputs)
-            if self.config.ld_gradient == "memory":
-                fixed = {name: weight.detach() for name, weight in heads.named_parameters()}
-                compared = functional_call(heads, fixed, outputs)
-            critics[tag] = Estimates(
-                *(each.flatten(1, -2) for each in (values, compared, rows(old), rows(wanted)))
-            )
-        loss, scalars = losses.ppo_loss(
-            log_probs,
-            rows(samples.log_probs),
-            entropy,
-            rows(samples.advantages),
-            critics,
+        """Run the network over these environments' sequences again, and compare it with the targets."""
+        network, rollout, targets, settings = (
+            self.network,
+            self.collector.rollout,
+            self.targets,
             self.settings,
-            idle,
-            barrier,
         )
 
-        if self.critic and rollout.states is not None:
-            values = self.critic(outputs, rows(rollout.states))
-            critic = Estimates(values, values, *map(rows, samples.privileged))
-            error = losses.value_errors(critic, self.settings, losses.mean_over_steps(idle))[:, 0]
-            loss, scalars["privileged/loss"] = loss + self.settings.value_coef * error, error
+        def sequences(tensor: Tensor) -> Tensor:
+            """From the rollout's `[M, T, N, ...]` to the minibatch's `[M, T, n, ...]`."""
+            return take(tensor, envs, axis=2)
 
-        if self.config.aux:
-            batch = Minibatch(sequences, *(pick(tensor, envs) for tensor in samples.steps[1:]))
-            for text, part in zip(self.config.aux, network.auxiliary, strict=True):
-                own, logged = call(part, batch)
-                weight = split_number(text)[1]
+        def steps(tensor: Tensor) -> Tensor:
+            """The same as `[M, B, ...]`."""
+            return sequences(tensor).flatten(1, 2)
+
+        def estimates(values: Tensor, returns: Returns) -> Estimates:
+            tensors = values, steps(returns.values), steps(returns.targets)
+            return Estimates(*(each.flatten(1, -2) for each in tensors))
+
+        first_memory = take(rollout.first, envs, axis=1)
+        unrolled, _ = network.unroll(
+            sequences(rollout.decisions.inputs), first_memory, sequences(rollout.starts)
+        )
+        outputs = unrolled.flatten(1, 2)
+        masks = None if rollout.masks is None else steps(rollout.masks)
+        mean = losses.mean_over_steps(None if rollout.idle is None else steps(rollout.idle))
+
+        logits = network.logits(outputs)
+        log_probs, entropy = network.distribution.score(logits, masks, steps(rollout.decisions.actions))
+        bonus = self._bonus(entropy, logits, masks)
+        critics = {
+            tag: estimates(heads(outputs), returns)
+            for (tag, heads), returns in zip(self._heads().items(), targets.returns, strict=True)
+        }
+        loss, scalars = losses.ppo_loss(
+            log_probs, steps(targets.log_probs), steps(targets.advantages), bonus, critics, settings, mean
+        )
+        scalars["policy/entropy"] = mean(entropy)
+
+        if self.critic and targets.privileged and rollout.states is not None:
+            privileged = estimates(self.critic(outputs, steps(rollout.states)), targets.privileged)
+            scalars["privileged/loss"] = losses.value_errors(privileged, settings, mean)[:, 0]
+            loss = loss + settings.value_coef * scalars["privileged/loss"]
+
+        if self.config.aux and targets.steps:
+            batch = Minibatch(unrolled, *map(sequences, targets.steps[1:]))
+            if rollout.idle is not None:
+                batch = without_idle_steps(batch, sequences(rollout.idle))
+            for text, auxiliary in zip(self.config.aux, network.auxiliary, strict=True):
+                _, weight = split_number(text)
+                own, logged = call(auxiliary, batch)
                 loss = loss + (1.0 if weight is None else weight) * own
                 scalars |= {
-                    f"aux/{_short(text)}/{name}": value for name, value in {"loss": own, **logged}.items()
+                    f"aux/{_short(text)}/{key}": each for key, each in {"loss": own, **logged}.items()
                 }
         return loss, scalars
 
-    def summary(self) -> Scalars:
-        """The heads over the last rollout; those of the reward in the environment's own rewards."""
-        scalars, idle = {}, self.collector.rollout.idle
-        mean = losses.mean_over_steps(None if idle is None else idle.flatten(1))
-        for (tag, _), values, wanted in zip(
-            self._heads(), self.samples.values, self.samples.targets, strict=True
-        ):
-            values, wanted = values.flatten(1, -2), wanted.flatten(1, -2)
-            explained = losses.explained_variance(values, wanted, mean)
-            if tag == "value":
-                values = values * self.network.reward_scale.unit()
-            if values.shape[-1] > 1:
-                name = "discrepancy/mean_squared" if tag == "value" else f"{tag}/discrepancy"
-                scalars[name] = mean(losses.discrepancy(values))
-            for head in range(values.shape[-1]):
-                scalars[f"{tag}/head_{head}_mean"] = mean(values[..., head])
-                scalars[f"{tag}/head_{head}_explained_variance"] = explained[:, head]
-        if self.critic:
-            values, wanted = (each.flatten(1, 2) for each in self.samples.privileged)
-            scalars["privileged/explained_variance"] = losses.explained_variance(values, wanted, mean)[:, 0]
-        return scalars
+    def _bonus(self, entropy: Tensor, logits: Tensor, masks: Tensor | None) -> Tensor:
+        """What the policy is paid for exploring, before its weight."""
+        kind, factor = split_number(self.config.bonus)
+        bonus = self.network.distribution.barrier(logits, masks) if kind == "barrier" else entropy
+        dimensions = self.network.layout.action_size if self.config.bonus_per_dimension else 1
+        return bonus * ((1.0 if factor is None else factor) / dimensions)
+
+    def diagnostics(self) -> Scalars:
+        unit = self.network.reward_scale.unit()
+        scalars = describe_heads(self.targets, list(self._heads()), unit, self.collector.rollout.idle)
+        if self.config.entropy_target:
+            scalars["policy/entropy_coef"] = self.settings.entropy_coef
+        return scalars | {"optimizer/learning_rate": self.settings.lr}
 
     def state_dict(self) -> dict[str, Any]:
         """Everything but the network, which a checkpoint stores on its own."""
@@ -229,32 +227,32 @@ class Trainer:
         names = ("optimizer", "collector", "episodes", "schedules", "critic")
         return {name: module for name in names if (module := getattr(self, name)) is not None}
 
-    def _heads(self) -> list[tuple[str, nn.Module]]:
-        """Each cumulant's heads, by the start of their tags."""
+    def _heads(self) -> dict[str, nn.Module]:
+        """The reward's heads and then each cumulant's, by the start of their tags."""
         tags = (f"value_{index + 1}_{_short(name)}" for index, name in enumerate(self.config.cumulants))
-        return [("value", self.network.heads), *zip(tags, self.network.cumulant_heads, strict=True)]
+        return {"value": self.network.heads, **dict(zip(tags, self.network.cumulant_heads, strict=True))}
 
     def _restart_episodes(self) -> None:
         context = (Purpose.ENVIRONMENTS, self.config.num_envs, self.updates)
         self.collector.restart([derive_seeds(member.seed, *context) for member in self.members])
 
     @contextmanager
-    def _parts_random_numbers(self) -> Iterator[None]:
+    def _seeded_for_own_parts(self) -> Iterator[None]:
         """A user's dropout draws from torch's global stream. Seeded at each update, it resumes exactly."""
         with torch.random.fork_rng([self.device] * (self.device.type == "cuda"), self.has_own_parts):
             if self.has_own_parts:
                 torch.manual_seed(derive_seeds(self.config.seed, Purpose.PARTS, 1, self.updates)[0])
             yield
 
+    @contextmanager
+    def _training_mode(self) -> Iterator[None]:
+        """Only a user's modules can tell the modes apart."""
+        if self.has_own_parts:
+            self.network.train()
+        yield
+        if self.has_own_parts:
+            self.network.eval()
+
 
 def _short(name: str) -> str:
     return split_number(name)[0].rpartition(":")[2]
-
-
-def _written_into(old: Any, new: Any) -> Any:
-    """A replay finds its tensors by their addresses, so the first samples take in all later ones."""
-    if isinstance(old, Tensor):
-        return old.copy_(new)
-    for pair in zip(old or (), new or (), strict=False):
-        _written_into(*pair)
-    return old or new

@@ -10,24 +10,20 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from ..settings.config import FIRST_GRID
-from ..settings.fields import described, flag, required_type
+from ..settings.fields import described, flag, held_type
 
-# With no values, these switch off what a recipe has chosen.
-_MAY_BE_EMPTY = ("traces", "aux", "cumulants", "entropy_target")
 _HOME = Path().resolve()  # the shell's folder, which an environment may leave
-_Settings = typing.TypeVar("_Settings")
 
 
 def add_flags(
     group: Any, settings: type, more_help: Mapping[str, str] | None = None, lists: Collection[str] = ()
 ) -> None:
-    """Only flags that the user gives reach the namespace, so that they can beat a preset.
+    """Only flags that the user gives reach the namespace, as the last layer of the settings.
 
     Those in `lists` take several values, although their fields hold one.
     """
     for field in dataclasses.fields(settings):
-        kind = required_type(field.type)
+        kind = held_type(field)
         origin, arguments = typing.get_origin(kind), typing.get_args(kind)
         options: dict[str, Any] = {}
         if kind is bool:
@@ -35,27 +31,20 @@ def add_flags(
         elif origin is Literal:
             options["choices"] = arguments
         elif origin is tuple:
-            options = {"nargs": "*" if field.name in _MAY_BE_EMPTY else "+", "action": "extend"}
+            options = {"nargs": "*", "action": "extend"}  # with no values, it switches a list off
             kind = arguments[0]
         if field.name in lists:
             options |= {"nargs": "+", "action": "extend"}
         if kind in (int, float):
             options |= {"type": number, "metavar": "N" if kind is int else "X"}
-        if field.metadata.get("per_member"):
-            # The other flags once took one value, of which the last counted. Scripts may rely on that.
-            options = {"nargs": "+"} | options | {"action": "extend" if field.name in FIRST_GRID else "store"}
+        if field.metadata["per_member"]:
+            options = {"nargs": "+"} | options | {"action": "store"}
             options |= {"type": numbers} if origin is tuple else {}
-        options |= field.metadata.get("argparse", {})
+        options |= field.metadata["argparse"]
         text = described(field, (more_help or {}).get(field.name, ""))
         group.add_argument(
             flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
         )
-
-
-def take(settings: type[_Settings], flags: dict[str, Any]) -> _Settings:
-    """Build the dataclass from its own flags, and remove them from `flags`."""
-    names = typing.get_type_hints(settings).keys() & flags.keys()
-    return settings(**{name: flags.pop(name) for name in names})
 
 
 def number(text: str) -> int | float:

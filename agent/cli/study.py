@@ -2,32 +2,25 @@
 
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
 
 from lambda_discrepancy.envs.errors import UsageError
 
 from ..run import means
-from ..run.launch import split_settings
-from ..settings.config import Config, EvaluationOptions, Runtime
+from ..settings.chain import Layer, split
+from ..settings.config import Config, EvaluationOptions, Runtime, Scheduling
 from ..settings.fields import flag
 from ..settings.parts import own_parts
-from ..study import plan, slurm
+from ..study import slurm
 from ..study.best import best_arms
 from ..study.jobs import relocate
 from ..study.launch import StudyResult, run_study
-from ..study.options import Scheduling
 from .common import stdout_to_stderr
 from .flags import command
 
 
-def start(settings: dict[str, Any], folder: Path | None, scheduling: Scheduling) -> None:
-    given, how = split_settings(settings)
-    envs, agents = given.pop("env", [""]), given.pop("agent", [Config.agent])
-    finish(run_study(*plan.place(folder, envs, agents, given), Runtime(**how), scheduling), scheduling)
-
-
-def resume(folder: Path, settings: dict[str, Any], scheduling: Scheduling) -> None:
-    given, how = split_settings(settings)
+def resume(folder: Path, settings: Layer) -> None:
+    given, how, where = split(settings, Config, Runtime, Scheduling)
+    scheduling = Scheduling(**where)
     moved = given.pop("env", None)
     for name in given:
         raise UsageError(
@@ -35,14 +28,13 @@ def resume(folder: Path, settings: dict[str, Any], scheduling: Scheduling) -> No
             "or environments, repeat its first command with them and the same --run-dir."
         )
     if moved:
-        relocate(folder, moved)
+        relocate(folder, [moved] if isinstance(moved, str) else moved)
     finish(run_study(folder, None, Runtime(**how), scheduling), scheduling)
 
 
-def rerun_best(
-    sweep: Path, settings: dict[str, Any], folder: Path | None, scheduling: Scheduling, trust: bool
-) -> None:
-    given, how = split_settings(settings)
+def rerun_best(sweep: Path, settings: Layer, folder: Path | None, trust: bool) -> None:
+    given, how, where = split(settings, Config, Runtime, Scheduling)
+    scheduling = Scheduling(**where)
     for name in given.keys() - {"seed", "seeds"}:
         raise UsageError(f"--rerun-best takes its settings from the sweep, so drop {flag(name)}.")
     if folder and folder.resolve() == sweep.resolve():

@@ -1,55 +1,63 @@
 """The `train.py` command."""
 
+import argparse
 import atexit
 import gc
 import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.registry import parse_kwargs
 from lambda_discrepancy.envs.suites import known_names
 
-from ..settings.config import Config, Runtime
-from ..study.options import Scheduling
-from .common import Parser, short_errors
-from .flags import add_flags, command, take
+from ..settings.chain import Layer, overlay, split
+from ..settings.config import Config, Runtime, Scheduling
+from ..settings.files import LISTS, as_toml, read_settings
+from .common import Parser, short_errors, stdout_to_stderr
+from .flags import add_flags, command
 
 if TYPE_CHECKING:
     from ..run.loop import Outcome
 
-_LISTS = ("env", "agent")
 _EXAMPLES = {
     "five seeds on a built-in task": "--env tmaze_10 --seeds 5",
     "your own environment, scored as it learns": "--env maze.py:Maze --eval-every 20000",
     "a study of two agents and two rates": "--env tmaze_10 --agent ld rnn --lr 1e-3 3e-3 --seeds 10",
     "a longer maze, from what a run has learnt": "--env tmaze_20 --init-from runs/short",
+    "the settings of a run, on other seeds": "--config runs/short/config.json --seed 10",
     "more of the same run": "--resume runs/short --total-steps 1e6",
 }
 
 
 def build_parser() -> Parser:
     parser = Parser(
-        "Train recurrent PPO with the λ-discrepancy. Built-in tasks have defaults of their own for some "
-        "settings; a run's config.json shows what it used.",
+        "Train recurrent PPO with the λ-discrepancy. Settings come from these defaults, then a task's "
+        "recipe, a preset, a config file and flags; --print-config shows the outcome.",
         usage="%(prog)s --env ENV ... [flags]  |  --resume DIR [flags]  |  --rerun-best DIR  |  --list-envs",
         examples=_EXAMPLES,
     )
     parser.add_argument("--list-envs", action="store_true", help="list the environments' names and exit")
     parser.add_argument(
+        "--config", metavar="FILE", help="settings in TOML, or a run's config.json; flags win"
+    )
+    parser.add_argument("--print-config", action="store_true", help="print the settings as TOML and exit")
+    parser.add_argument(
         "--run-dir",
-        type=Path,
+        default=argparse.SUPPRESS,
         metavar="DIR",
         help="a new folder, or a study's to go on with (default: one under runs/)",
     )
     parser.add_argument(
         "--resume", type=Path, metavar="DIR", help="continue this run or study, trusting its environment"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace the run in --run-dir")
-    more_help = dict.fromkeys(_LISTS, "(several make a study)")
-    add_flags(parser.add_argument_group("what is learnt"), Config, more_help, _LISTS)
+    parser.add_argument(
+        "--overwrite", action="store_true", default=argparse.SUPPRESS, help="replace the run in --run-dir"
+    )
+    more_help = dict.fromkeys(LISTS, "(several make a study)")
+    add_flags(parser.add_argument_group("what is learnt"), Config, more_help, LISTS)
     add_flags(parser.add_argument_group("how it runs"), Runtime)
     studies = parser.add_argument_group("studies", "Each of the first four flags makes a study of any run.")
     add_flags(studies, Scheduling)
@@ -64,60 +72,80 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with short_errors():
-        settings = vars(build_parser().parse(argv))
-        folder, resumed = settings.pop("run_dir"), settings.pop("resume")
-        overwrite = settings.pop("overwrite")
-        if settings.pop("list_envs"):
+        flags = vars(build_parser().parse(argv))
+        if flags.pop("list_envs"):
             print("\n".join(known_names()), flush=True)
             return
-        if "env_kwargs" in settings:
-            settings["env_kwargs"] = parse_kwargs(settings["env_kwargs"])
-        if resumed and folder and folder.resolve() != resumed.resolve():
-            raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
-        sweep, trust = settings.pop("rerun_best"), settings.pop("trust_env")
-        if sweep and resumed:
-            raise UsageError("--rerun-best contradicts --resume. Give one of them.")
-        scheduling = take(Scheduling, settings)
-
+        if "env_kwargs" in flags:
+            flags["env_kwargs"] = parse_kwargs(flags["env_kwargs"])
+        flags |= {name: flags[name][0] for name in LISTS if len(flags.get(name, ())) == 1}
         # Full collections would go over torch's and numba's objects again and again, for seconds in all.
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         atexit.register(gc.freeze)
-        # Late, so that --help does not wait for torch.
-        from ..run.resources import TooLargeError
-        from ..study.jobs import is_study
-        from . import study
-
-        single = scheduling == Scheduling() and all(len(settings.get(name, ())) <= 1 for name in _LISTS)
-        if overwrite and (sweep or resumed or is_study(folder) or not single):
-            raise UsageError(
-                "--overwrite starts a single run afresh. It neither resumes nor replaces a study."
-            )
-        if sweep:
-            study.rerun_best(sweep, settings, folder, scheduling, trust)
-        elif is_study(resumed):
-            study.resume(resumed, settings, scheduling)
-        elif resumed and not single:
-            raise UsageError(
-                f"{resumed} is not a study. Drop the flags of a study, or start one in a new folder."
-            )
-        elif is_study(folder) or not single:
-            study.start(settings, folder, scheduling)
-        else:
-            try:
-                _train_one(settings, folder, resumed, overwrite)
-            except TooLargeError:
-                if resumed or overwrite:
-                    raise
-                study.start(settings, folder, scheduling)
+        _carry_out(read_settings(flags.pop("config")), flags)
 
 
-def _train_one(settings: dict[str, Any], folder: Path | None, resumed: Path | None, overwrite: bool) -> None:
+def _carry_out(file: Layer, flags: Layer) -> None:
+    # Late, so that --help does not wait for torch.
     from ..run import launch
+    from ..run.resources import TooLargeError
+    from ..study.jobs import is_study
+    from ..study.launch import start_study
+    from . import study
 
-    settings = settings | {name: settings[name][0] for name in _LISTS if name in settings}
-    outcome = (
-        launch.resume(resumed, settings) if resumed else launch.start(settings, folder, overwrite=overwrite)
+    resumed, sweep, trust, printing = map(flags.pop, ("resume", "rerun_best", "trust_env", "print_config"))
+    folder, overwrite, quiet = (
+        flags.pop(name, file.pop(name, None)) for name in ("run_dir", "overwrite", "quiet")
     )
+    folder = None if folder is None else Path(folder)
+    settings = overlay(file, flags)
+    scheduling = Scheduling(**split(settings, Config, Runtime, Scheduling)[2])
+    single = scheduling == Scheduling() and not any(isinstance(settings.get(name), list) for name in LISTS)
+    if resumed and folder and folder.resolve() != resumed.resolve():
+        raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
+    if sum(map(bool, (resumed, sweep, printing))) > 1:
+        raise UsageError("--resume, --rerun-best and --print-config contradict each other. Give one of them.")
+    if overwrite and (sweep or resumed or is_study(folder) or not single):
+        raise UsageError("--overwrite starts a single run afresh. It neither resumes nor replaces a study.")
+
+    if printing:
+        print(as_toml(_resolved(file, flags, folder, single and not is_study(folder))))
+    elif sweep:
+        study.rerun_best(sweep, settings, folder, trust)
+    elif is_study(resumed):
+        study.resume(resumed, settings)
+    elif resumed and not single:
+        raise UsageError(
+            f"{resumed} is not a study. Drop the flags of a study, or start one in a new folder."
+        )
+    elif resumed:
+        _finish(launch.resume(resumed, settings, bool(quiet)))
+    elif is_study(folder) or not single:
+        study.finish(start_study(folder, file, flags, bool(quiet)), scheduling)
+    else:
+        try:
+            _finish(launch.start(settings, folder, bool(quiet), overwrite=bool(overwrite)))
+        except TooLargeError:
+            if overwrite:
+                raise
+            study.finish(start_study(folder, file, flags, bool(quiet)), scheduling)
+
+
+def _resolved(file: Layer, flags: Layer, folder: Path | None, single: bool) -> Layer:
+    """The settings that would run. For a study, those that its agents and environments share."""
+    from ..run.launch import resolve
+    from ..study.plan import place
+
+    given, how, where = split(overlay(file, flags), Config, Runtime, Scheduling)
+    if single:
+        with stdout_to_stderr():
+            return vars(resolve(given | how)[0]) | how
+    first, *others = (vars(arm.config) for arm in place(folder, file, flags)[1])
+    shared = {name: value for name, value in first.items() if all(each[name] == value for each in others)}
+    return given | shared | how | where
+
+
+def _finish(outcome: "Outcome") -> None:
     print(_report(outcome), flush=True)
     if outcome.signal and not outcome.result.finished:
         raise SystemExit(128 + outcome.signal)

@@ -1,45 +1,81 @@
 """Fixed summaries of the episode so far, which join the inputs. They need no gradient through time."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from lambda_discrepancy.envs.layout import Layout
+
+from ..settings.config import Config
 from .layers import Sketch
 from .normalizers import CLIP, Moments
 
-# Wider observations are projected: to this many numbers in the traces, to this many products with the
-# action, and to this many in each place of the window.
-MOST_TRACED, MOST_PRODUCTS, MOST_IN_WINDOW = 256, 1024, 32
+# Once a trace holds this many steps, it fades just fast enough to hold no more.
+SPAN = 512
+# Wider observations are projected onto this many numbers: in the traces, in their products with the action,
+# and in each place of the window. Beyond WIDE numbers, the first limits would cost more than the GRU does.
+WIDE, LIMITS, WIDE_LIMITS = 64, (256, 1024, 32), (64, 128, 8)
+MOST_PIXELS = 1024
 # Without this floor on its variance, a trace that is rarely touched would shout whenever it is.
 LEAST_VARIANCE = 0.01
 
 
-def history_size(observations: int, actions: int, decays: Sequence[float], window: int) -> int:
-    products = min(observations, max(MOST_PRODUCTS // max(actions, 1), 1)) * actions
-    traced = min(observations, MOST_TRACED) + actions + products
-    return len(decays) * traced + window * min(observations, MOST_IN_WINDOW)
+class Widths(NamedTuple):
+    """How many numbers of an observation the history takes."""
+
+    pixel_stride: int
+    observed: int  # the features, and the pixels that are this stride apart
+    traced: int
+    in_products: int
+    in_window: int
+    actions: int
+    raw: bool
+
+    @classmethod
+    def of(cls, config: Config, layout: Layout) -> "Widths":
+        raw, pixels = config.raw_history, layout.observation_size - layout.features
+        stride = 1 if raw else (pixels // MOST_PIXELS + 1) | 1  # odd, so as not to keep to a few columns
+        observed = layout.features + len(range(0, pixels, stride))
+        actions = (layout.continuous or sum(layout.choices)) if config.previous_action else 0
+        traced, products, in_window = LIMITS if raw or observed <= WIDE else WIDE_LIMITS
+        limits = traced, max(products // max(actions, 1), 1), in_window
+        traced, in_products, in_window = (min(observed, limit) for limit in limits)
+        return cls(stride, observed, traced, in_products, in_window, actions, raw)
+
+    @property
+    def per_trace(self) -> int:
+        return self.traced + self.actions + self.in_products * self.actions + (not self.raw)
+
+    def history_size(self, config: Config) -> int:
+        return len(config.traces) * self.per_trace + config.window * self.in_window
 
 
 class Traces(nn.Module):
     """z ← decay · z + x for each decay (cf. Eberhard et al., 2025).
 
-    x is the observation, the previous action and their outer product: what came of which action.
+    x is the observation, the previous action, their outer product (what came of which action), and a 1,
+    which counts the steps.
     """
 
     decays: Tensor
 
-    def __init__(self, observations: int, actions: int, decays: Sequence[float]) -> None:
+    def __init__(self, widths: Widths, decays: Sequence[float]) -> None:
         super().__init__()
-        self.whole = Sketch(observations, MOST_TRACED)
-        self.factor = Sketch(observations, max(MOST_PRODUCTS // max(actions, 1), 1))
-        self.size = history_size(observations, actions, decays, 0)
+        self.whole = Sketch(widths.observed, widths.traced)
+        self.factor = Sketch(widths.observed, widths.in_products)
+        self.size, self.raw = len(decays) * widths.per_trace, widths.raw
         self.register_buffer("decays", torch.tensor(decays).view(1, -1, 1), persistent=False)
 
     def forward(self, traces: Tensor, observations: Tensor, previous: Tensor) -> Tensor:
         products = previous[..., :, None] * self.factor(observations)[..., None, :]
-        terms = torch.cat([self.whole(observations), previous, products.flatten(-2)], -1)
-        return (self.decays * traces.unflatten(-1, (-1, terms.shape[-1])) + terms[..., None, :]).flatten(-2)
+        terms = [self.whole(observations), previous, products.flatten(-2)]
+        traces, decays = traces.unflatten(-1, (self.decays.shape[-2], -1)), self.decays
+        if not self.raw:
+            terms.append(torch.ones_like(observations[..., :1]))
+            decays = torch.where(traces[..., -1:] >= SPAN, decays.clamp(max=1 - 1 / SPAN), decays)
+        return (decays * traces + torch.cat(terms, -1)[..., None, :]).flatten(-2)
 
 
 class TraceScale(Moments):
@@ -60,9 +96,9 @@ def _squashed(traces: Tensor) -> Tensor:
 class Window(nn.Module):
     """The latest observations, standardised, the newest first."""
 
-    def __init__(self, observations: int, length: int) -> None:
+    def __init__(self, widths: Widths, length: int) -> None:
         super().__init__()
-        self.sketch = Sketch(observations, MOST_IN_WINDOW)
+        self.sketch = Sketch(widths.observed, widths.in_window)
         self.size = length * self.sketch.size
 
     def forward(self, window: Tensor, observations: Tensor) -> Tensor:

@@ -66,8 +66,13 @@ def try_to_vectorise(part: nn.Module, *arguments: Any) -> None:
         part.vectorised = False  # type: ignore[assignment]
 
 
-class Summed(torch.autograd.Function):
-    """`Summed.apply(losses [M])` has the gradient of their sum, but no value, which members would wait for.
+def member_gradients(losses: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Each member's gradient of its own one of `losses [M]`. As they share no weights, it is the sum's."""
+    return torch.autograd.grad(_Summed.apply(losses), parameters, materialize_grads=True)
+
+
+class _Summed(torch.autograd.Function):
+    """It has the gradient of a sum but no value, for which members would have to wait for each other.
 
     Giving `grad` a tensor of ones would do the same, and import sympy.
     """

@@ -1,8 +1,9 @@
 """The agent: encoder, core, actor and value heads, for every member at once."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +16,10 @@ from . import parts
 from .distributions import distribution_for
 from .encoders import DenseEncoder
 from .heads import ValueHeads, VectorHeads
-from .history import Traces, TraceScale, Window, history_size
+from .history import Traces, TraceScale, Widths, Window
 from .layers import two_layers
 from .members import call, stack
-from .normalizers import Moments, RewardScale
+from .normalizers import ChannelMoments, Moments, RewardScale
 from .streams import Purpose, generator
 
 
@@ -45,23 +46,26 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, layout: Layout, seeds: Sequence[int]) -> None:
         super().__init__()
-        assert config.core is not None and config.heads is not None
+        assert config.heads is not None
         streams = [generator(seed, Purpose.WEIGHTS) for seed in seeds]
         self.members, self.layout, hidden = len(seeds), layout, config.hidden_size
         self.distribution = distribution_for(layout, self.members)
         actions = self.distribution.size
         self.previous_size = actions if config.previous_action else 0
         seen = layout.observation_size
-        self.history_size = history_size(seen, self.previous_size, config.traces, config.window)
+        self.widths = widths = Widths.of(config, layout)
+        self.history_size = widths.history_size(config)
         self.input_size = seen + self.previous_size + self.history_size
         self.traces = self.window = None
         if config.traces:
-            self.traces = stack(partial(Traces, seen, self.previous_size, config.traces), streams)
+            self.traces = stack(partial(Traces, widths, config.traces), streams)
             self.trace_scale = TraceScale(self.members, self.traces.size)
         if config.window:
-            self.window = stack(partial(Window, seen, config.window), streams)
+            self.window = stack(partial(Window, widths, config.window), streams)
         normalized = config.normalize_observations and layout.features
         self.observed = Moments(self.members, layout.features) if normalized else None
+        images = layout.images if config.normalize_images else ()
+        self.observed_images: Any = nn.ModuleList(ChannelMoments(self.members, shape[0]) for shape in images)
         self.reward_scale = RewardScale(self.members)
 
         sizes = {"input_size": self.input_size, "hidden_size": hidden, "layout": layout}
@@ -104,8 +108,11 @@ class Network(nn.Module):
 
     def observe(self, observations: Tensor) -> None:
         """Add `[M, N, D]` observations to the running statistics. Only training does."""
+        features, *images = self._split(observations)
         if self.observed is not None:
-            self.observed.update(observations[..., : self.layout.features])
+            self.observed.update(features)
+        for moments, image in zip(self.observed_images, images, strict=False):
+            moments.update(image)
 
     def observe_history(self, history: Tensor) -> None:
         """The same for a rollout's `[M, T, N, history_size]`. Traces change slowly: a few steps will do."""
@@ -113,10 +120,20 @@ class Network(nn.Module):
             self.trace_scale.observe(history[:, ::7, :, : self.traces.size].flatten(1, 2))
 
     def standardize(self, observations: Tensor) -> Tensor:
-        if self.observed is None:
+        if self.observed is None and not self.observed_images:
             return observations
-        features = self.observed.standardize(observations[..., : self.layout.features])
-        return torch.cat([features, observations[..., self.layout.features :]], -1)
+        features, *images = self._split(observations)
+        if self.observed is not None:
+            features = self.observed.standardize(features)
+        for index, moments in enumerate(self.observed_images):
+            images[index] = moments.standardize(images[index])
+        return _joined([features, *images])
+
+    def _split(self, observations: Tensor) -> tuple[Tensor, ...]:
+        """The features, and then each image."""
+        if not self.layout.images:
+            return (observations,)
+        return observations.split([self.layout.features, *map(math.prod, self.layout.images)], -1)
 
     def unroll(self, inputs: Tensor, memory: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """The core's outputs `[M, T, N, size]` and last memory, for `inputs [M, T, N, input_size]`."""
@@ -134,15 +151,31 @@ class Network(nn.Module):
 
     def sense(self, observations: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         """The encoder's inputs and the new history, for raw `observations [M, N, D]`."""
-        previous, history = (each.masked_fill(carry.starts[..., None], 0) for each in carry[1:3])
-        inputs, kept = [self.standardize(observations), previous], []
+        previous = carry.previous.masked_fill(carry.starts[..., None], 0)
+        history = carry.history.masked_fill(carry.starts[..., None], 0)
+        standardized = self.standardize(observations)
+        inputs, kept = [standardized, previous], []
         if self.traces is not None:
-            kept.append(self.traces(history[..., : self.traces.size], observations, previous))
+            terms = observations if self.traces.raw else self._summable(observations, standardized)
+            kept.append(self.traces(history[..., : self.traces.size], terms, previous))
             inputs.append(self.trace_scale(kept[-1]))
         if self.window is not None:
             inputs.append(history[..., -self.window.size :])
-            kept.append(self.window(inputs[-1], inputs[0]))
-        return torch.cat(inputs, -1), torch.cat(kept, -1) if kept else history
+            kept.append(self.window(inputs[-1], self._thinned(standardized)))
+        return torch.cat(inputs, -1), _joined(kept) if kept else history
+
+    def _summable(self, observations: Tensor, standardized: Tensor) -> Tensor:
+        features, *images = self._split(standardized)
+        if self.observed is not None:
+            features = self.observed.summable(self._split(observations)[0], features)
+        return self._thinned(_joined([features, *images]))
+
+    def _thinned(self, observations: Tensor) -> Tensor:
+        """With only as many pixels as the history takes."""
+        features, stride = self.layout.features, self.widths.pixel_stride
+        if stride == 1:
+            return observations
+        return _joined([observations[..., :features], observations[..., features::stride]])
 
     def perceive(self, observations: Tensor, carry: Carry) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The first four fields of a `Decision`."""
@@ -157,3 +190,8 @@ class Network(nn.Module):
         return Decision(
             inputs, history, memory, outputs, logits, self.distribution.sample(logits, mask, noise)
         )
+
+
+def _joined(pieces: Sequence[Tensor]) -> Tensor:
+    pieces = [piece for piece in pieces if piece.shape[-1]]
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, -1)

@@ -30,8 +30,30 @@ class Moments(nn.Module):
         spread = (before * (samples - self.mean)).sum(1, keepdim=True)
         self.variance += (spread - samples.shape[1] * self.variance) / self.count
 
+    def scale(self) -> Tensor:
+        """1 / deviation. An input that has never moved gets 0, as training says nothing about it."""
+        return (self.variance + EPSILON).rsqrt() * (self.variance > 0)
+
     def standardize(self, samples: Tensor) -> Tensor:
-        return ((samples - self.mean) / (self.variance + EPSILON).sqrt()).clamp_(-CLIP, CLIP).float()
+        return ((samples - self.mean) * self.scale()).clamp_(-CLIP, CLIP).float()
+
+    def summable(self, samples: Tensor, standardized: Tensor) -> Tensor:
+        """In a form whose sum drowns no rare event. Inputs that are 0 or 1 count, and others are centred."""
+        binary = (self.variance + self.mean.square() - self.mean).abs() < 1e-9 * (self.variance > 0)
+        usually_one = (self.mean > 0.9).float()
+        return torch.where(binary, samples - usually_one, standardized)
+
+
+class ChannelMoments(Moments):
+    """Of flat images `[M, B, channels * pixels]`, for each channel."""
+
+    def update(self, samples: Tensor) -> None:
+        super().update(samples.unflatten(-1, (self.mean.shape[-1], -1)).mT.flatten(1, 2))
+
+    def standardize(self, samples: Tensor) -> Tensor:
+        planes = samples.unflatten(-1, (self.mean.shape[-1], -1))
+        mean, scale = self.mean.float()[..., None], self.scale().float()[..., None]
+        return ((planes - mean) * scale).clamp_(-CLIP, CLIP).flatten(-2)
 
 
 class RewardScale(Moments):
@@ -39,6 +61,12 @@ class RewardScale(Moments):
 
     def __init__(self, members: int) -> None:
         super().__init__(members, 1, prior=1e-4)
+
+    def observe(self, returns: Tensor, rewards: Tensor) -> None:
+        """Take in a rollout's, each `[M, T, N]`. A rare reward raises the unit until it is within ±CLIP."""
+        self.update(returns.flatten(1)[..., None])
+        largest = rewards.abs().amax((1, 2), keepdim=True)
+        self.variance.copy_(self.variance.maximum((largest.double() / CLIP).square()))
 
     def unit(self) -> Tensor:
         """`[M, 1, 1]`. The floor keeps a constant return from being blown up without limit."""

@@ -17,9 +17,10 @@ from ..algorithm.trainer import Trainer
 from ..kernels import select_kernels
 from ..kernels.threads import using_threads
 from ..notices import notify
-from ..settings import presets
+from ..settings.chain import contradictions, make_config, split
 from ..settings.config import Config, Runtime
-from ..settings.fields import flag, require_known, shown
+from ..settings.fields import flag, shown
+from ..settings.paper import is_published
 from ..settings.parts import BUILT_IN, own_parts
 from . import folders
 from .checkpoint import Checkpoint
@@ -39,31 +40,11 @@ def start(
     overwrite: bool = False,
 ) -> Outcome:
     began, home = time.monotonic(), Path.cwd()
-    settings, objects = without_objects(settings)
-    given, how = split_settings(settings)
-    config, runtime = presets.make_config(given), Runtime(**how)
     if overwrite and folder is None:
         raise UsageError("--overwrite needs the --run-dir to replace.")
     if folder is not None and not (overwrite and folders.is_run(folder)):
         folders.require_unused(folder)
-    recipe = recipe or recipe_for(objects["env"], given.get("env_kwargs"), objects.get("wrap", config.wrap))
-    recipe, found = _examined(recipe, config, runtime)
-    num_envs = found.envs_per_member(config.population, config.num_envs, exact="num_envs" in given)
-    if num_envs != config.num_envs:
-        config = presets.make_config(given | {"num_envs": num_envs})
-    if config.gamma is None:
-        config = dataclasses.replace(
-            config, gamma=DEFAULT_GAMMA if found.discount is None else found.discount
-        )
-    if config.heads == 1 and given.keys() & {"ld_weight", "lambdas"}:
-        notify("note: with one value head, --ld-weight and --lambdas have no effect.")
-    usual = presets.make_config({name: given[name] for name in given.keys() - {"wrap"}}).wrap
-    for spec in set(usual) - set(config.wrap):
-        notify(f"note: --wrap replaces this task's own `{spec}`. List that too, to keep it.")
-    if config.preset and not presets.is_published(config):
-        notify(
-            f"note: the paper has no tuned settings for {config.agent} on this task; using its general ones."
-        )
+    config, runtime, recipe, found = resolve(settings, recipe)
     with _trainer(config, runtime, recipe, found, quiet) as trainer:
         if config.init_from:
             take_weights(trainer, found)
@@ -78,12 +59,34 @@ def start(
             return Run(held, trainer, recipe, found, runtime, quiet).train(began, callback)
 
 
+def resolve(
+    settings: dict[str, Any], recipe: EnvRecipe | None = None
+) -> tuple[Config, Runtime, EnvRecipe, Probe]:
+    """What a new run would use. This builds the environment, which has a say in two of the settings."""
+    settings, objects = without_objects(settings)
+    given, how = split(settings, Config, Runtime)
+    config, runtime = make_config(given), Runtime(**how)
+    recipe = recipe or recipe_for(objects["env"], given.get("env_kwargs"), objects.get("wrap", ()))
+    recipe, found = _examined(recipe, config, runtime)
+    num_envs = found.envs_per_member(config.population, config.num_envs, exact="num_envs" in given)
+    if num_envs != config.num_envs:
+        config = make_config(given | {"num_envs": num_envs})
+    if config.gamma is None:
+        gamma = DEFAULT_GAMMA if found.discount is None else found.discount
+        config = dataclasses.replace(config, gamma=gamma)
+    if config.heads == 1 and given.get("ld_weight", 0) != 0:
+        notify("note: with one value head, --ld-weight has no effect.")
+    if config.preset and not is_published(config):
+        notify(f"note: the paper has no settings for {config.agent} on this task; using its general ones.")
+    return config, runtime, recipe, found
+
+
 def resume(
     folder: Path, settings: dict[str, Any], quiet: bool = False, callback: Callback | None = None
 ) -> Outcome:
     began = time.monotonic()
     settings, objects = without_objects(settings)
-    given, how = split_settings(settings)
+    given, how = split(settings, Config, Runtime)
     if not folders.is_run(folder):
         raise UsageError(f"{folder} is not a run folder with a checkpoint. --resume takes the folder.")
     with ExitStack() as stack:
@@ -111,15 +114,6 @@ def resume(
         if not quiet:
             notify(f"resuming {folder} from step {trainer.steps:,}")
         return run.train(began, callback)
-
-
-def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings of `Config`, and those of `Runtime`."""
-    what, how = ({field.name for field in dataclasses.fields(kind)} for kind in (Config, Runtime))
-    require_known(settings, Config, Runtime)
-    return {name: settings[name] for name in settings if name in what}, {
-        name: settings[name] for name in settings if name in how
-    }
 
 
 def _examined(recipe: EnvRecipe, config: Config, runtime: Runtime) -> tuple[EnvRecipe, Probe]:
@@ -154,7 +148,7 @@ def _places(stored: Config, given: dict[str, Any]) -> list[str]:
 
 def _extended(checkpoint: Checkpoint, given: dict[str, Any]) -> Config:
     stored = checkpoint.config
-    for name in presets.contradictions(stored, given):
+    for name in contradictions(stored, given):
         if name != "total_steps" or given[name] < stored.total_steps:
             raise UsageError(
                 f"{flag(name)} {given[name]} contradicts this run's {getattr(stored, name)}. "
@@ -192,20 +186,8 @@ def _trainer(
 
 def _chosen(config: Config) -> str:
     """As flags, since a recipe may have chosen them."""
-    names = (
-        "wrap",
-        "core",
-        "heads",
-        "traces",
-        "window",
-        "shortcut",
-        "aux",
-        "cumulants",
-        "entropy_target",
-        "train_gamma",
-    )
-    used = {name: value for name in names if (value := getattr(config, name)) or isinstance(value, float)}
-    used |= {"bonus": config.bonus} if config.bonus != "entropy" else {}
+    names = ("wrap", "core", "heads", "traces", "window", "shortcut", "aux", "cumulants", "entropy_target")
+    used = {name: value for name in (*names, "bonus") if (value := getattr(config, name))}
     return " ".join(flag(name) + f" {shown(value)}" * (value is not True) for name, value in used.items())
 
 

@@ -14,7 +14,7 @@ from lambda_discrepancy.envs.registry import EnvRecipe
 
 from ..algorithm.trainer import Trainer
 from ..notices import notify
-from ..settings.config import FIRST_GRID, Runtime
+from ..settings.config import Runtime
 from . import folders, storage
 from .board import Board
 from .checkpoint import Checkpoint
@@ -112,7 +112,7 @@ class Run:
             if self.trainer.updates < self.config.updates:
                 self.save()
                 self.saver.wait()
-                settings = self._settings_for_people().encode()
+                settings = json.dumps(asdict(self.config), indent=2).encode()
                 storage.write_atomically(self.held.require() / "config.json", settings)
                 try:
                     with stop.impatient(self._rescue):
@@ -154,10 +154,6 @@ class Run:
         self.metrics.add(self.trainer.update())
         self.before_update, self.updating = None, False
         self.saver.check()
-
-    def _settings_for_people(self) -> str:
-        lists = {name: self.config.values(name) for name in FIRST_GRID}
-        return json.dumps(asdict(self.config) | lists, indent=2)
 
     def _loop(self, stop: StopRequest, deadline: float, callback: Callback | None) -> None:
         trainer, config = self.trainer, self.config

@@ -14,17 +14,15 @@ import torch
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 from lambda_discrepancy.envs.layout import Layout
 
-from ..models import cumulants, prediction
-from ..models.history import history_size
+from ..models import cumulants, parts, prediction
+from ..models.history import Widths
 from ..models.layers import Convolutions
 from ..settings.config import Config
-from ..settings.parts import AUXILIARY, split_number
+from ..settings.parts import AUXILIARY, CORES, split_number
 
 _GYM_ENV_BYTES = 20_000
 _MEMBER_BYTES = 20_000  # its random stream, log file and other Python objects
 _RECORDING_BYTES = 2**27
-# In units of the hidden size H: each core's weights over H, its state, and what learning keeps of a step.
-_CORES = {"gru": (6, 1, 18), "lstm": (8, 2, 24), "lru": (4, 2, 30), "matrix": (2, 8, 18), "dense": (2, 0, 6)}
 _MOST_THREADS_PER_MEMBER, _WORK_PER_THREAD = 16, 4_000_000
 # Only torch's own GPU allocator has a class for it.
 _OUT_OF_MEMORY = r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED|can't start new thread"
@@ -66,18 +64,20 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     """A user's own part counts as a built-in one. `benchmarks.footprint` compares this with real runs."""
     hidden, heads, seen = config.hidden_size, config.heads or 1, layout.observation_size
     actions = layout.continuous or sum(layout.choices)
-    history = history_size(seen, actions * bool(config.previous_action), config.traces, config.window)
-    inputs = seen + actions * bool(config.previous_action) + history
+    widths = Widths.of(config, layout)
+    history = widths.history_size(config)
+    inputs = seen + widths.actions + history
     maps = [list(map(math.prod, Convolutions.shapes(image))) for image in layout.images]
     encoded = inputs + sum(sizes[-1] - sizes[0] for sizes in maps)
-    squares, state, learnt = (hidden * each for each in _CORES.get(config.core or "", _CORES["lstm"]))
-    weights = hidden * (encoded + squares + (1 + heads) * hidden + actions)
+    core = parts.find("core", config.core if config.core in CORES else "lstm")
+    weights, state, learnt = core.footprint(hidden, config.rollout_steps)
+    weights += hidden * (encoded + (1 + heads) * hidden + actions)
+    if history and widths.observed > widths.in_window:  # random directions, a quarter as costly as weights
+        weights += widths.observed * (widths.traced + widths.in_products + widths.in_window) // 4
     learnt += inputs + 3 * sum(sum(sizes[1:]) for sizes in maps) + 6 * actions + (4 + 4 * heads) * hidden
     stored = inputs + history + state + hidden + seen + 3 * actions + 25
     passed = history * config.shortcut
     weights, learnt, stored = weights + (1 + heads) * hidden * passed, learnt + 4 * passed, stored + passed
-    if config.core == "matrix":
-        learnt += 8 * max(hidden // 32, 1) * config.rollout_steps
     if config.encoder == "skip":
         weights, learnt = weights + hidden * (encoded + 2 * hidden), learnt + 8 * hidden
     for name, _ in map(split_number, config.aux):

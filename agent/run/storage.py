@@ -16,7 +16,7 @@ from lambda_discrepancy.envs.errors import RunError, UsageError
 from .upgrades import UPGRADES
 
 FORMAT = "lambda-discrepancy-torch"
-VERSION = 2
+VERSION = 3
 
 
 class DamagedError(UsageError):

@@ -8,6 +8,7 @@ from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
 
 from ..algorithm.trainer import Trainer
+from ..models.normalizers import RewardScale
 from ..notices import notify
 from ..settings.config import GRID, Config
 from ..settings.fields import flag, shown
@@ -24,10 +25,12 @@ _NETWORK = (
     "traces",
     "window",
     "shortcut",
+    "raw_history",
     "heads",
     "aux",
     "cumulants",
     "normalize_observations",
+    "normalize_images",
     "scale_rewards",
 )
 
@@ -51,6 +54,8 @@ def take_weights(trainer: Trainer, found: Probe) -> None:
     if change:
         notify(f"note: the spaces have the sizes of {path}, but are not the same. {change}")
     source.load_into(trainer.network, [_counterpart(source, config, member) for member in trainer.members])
+    # The heads count in units of the return's deviation, which the new task measures for itself.
+    trainer.network.reward_scale.load_state_dict(RewardScale(len(trainer.members)).state_dict())
 
 
 def _network(config: Config) -> dict[str, Any]:

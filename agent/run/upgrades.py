@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from ..settings.upgrades import upgrade_settings
+
 
 def from_1(content: dict[str, Any]) -> None:
     if not (training := content["training"]):
@@ -31,5 +33,15 @@ def from_1(content: dict[str, Any]) -> None:
     metrics["_extra_state"] = {"best": metrics["_extra_state"], "scalars": scalars}
 
 
+def from_2(content: dict[str, Any]) -> None:
+    content["config"] = upgrade_settings(content["config"])
+    networks = [content["network"]]
+    if training := content["training"]:
+        networks += [training["metrics"]["_extra_state"]["best"], training["trainer"].get("critic", {})]
+    for network in networks:
+        if "observed.variance" in network:  # an input that had never moved was not yet ignored
+            network["observed.variance"] = network["observed.variance"].clamp(min=1e-30)
+
+
 # By the format that each one reads.
-UPGRADES = {1: from_1}
+UPGRADES = {1: from_1, 2: from_2}

@@ -1,4 +1,4 @@
-"""Dataclass fields that carry their own help and limits, so flags and keywords are checked alike."""
+"""Dataclass fields that carry their own help and limits, so flags, keywords and files are checked alike."""
 
 import dataclasses
 import difflib
@@ -10,9 +10,27 @@ import types
 import typing
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, dataclass_transform
 
 from lambda_discrepancy.envs.errors import UsageError
+
+Given = TypeVar("Given")
+Held = TypeVar("Held")
+Kind = TypeVar("Kind")
+
+
+class Takes(Generic[Given, Held]):
+    """The type of a setting that may be given in more forms than it is held in."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: Any, owner: Any) -> Held: ...
+        def __set__(self, instance: Any, value: Given) -> None: ...
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,))
+def settings_class(kind: type[Kind]) -> type[Kind]:
+    return dataclasses.dataclass(frozen=True, kw_only=True)(kind)
 
 
 def setting(
@@ -22,15 +40,37 @@ def setting(
     low: float = -math.inf,
     high: float = 1e15,
     per_member: bool = False,
-    newer: Any = None,
+    **argparse: Any,
 ) -> Any:
     """A field. `shown` says in words what a default of None stands for.
 
     A `per_member` field takes several values too, which make a grid. It then holds a tuple of them.
-    New runs get `newer` where their task has no recipe, and stored runs that lack the field get `default`.
     """
-    metadata = {"help": help, "shown": shown, "limits": (low, high), "per_member": per_member, "newer": newer}
+    metadata = {
+        "help": help,
+        "shown": shown,
+        "limits": (low, high),
+        "per_member": per_member,
+        "argparse": argparse,
+    }
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def fields_of(*kinds: type) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for kind in kinds for field in dataclasses.fields(kind)}
+
+
+def given_type(field: dataclasses.Field[Any]) -> Any:
+    return typing.get_args(field.type)[0] if typing.get_origin(field.type) is Takes else field.type
+
+
+def held_type(field: dataclasses.Field[Any]) -> Any:
+    """Of one member's value, where that is not None."""
+    kind = typing.get_args(field.type)[1] if typing.get_origin(field.type) is Takes else field.type
+    optional = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    return typing.get_args(kind)[0] if optional else kind
 
 
 def alternatives(value: Any, field: dataclasses.Field[Any]) -> tuple[Any, ...]:
@@ -38,29 +78,24 @@ def alternatives(value: Any, field: dataclasses.Field[Any]) -> tuple[Any, ...]:
     if not _is_list(value):
         return (value,)
     values = tuple(value)
-    one_list = typing.get_origin(required_type(field.type)) is tuple and not any(map(_is_list, values))
+    one_list = typing.get_origin(held_type(field)) is tuple and not any(map(_is_list, values))
     return (values,) if one_list else values
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
+    return isinstance(value, Iterable) and not isinstance(value, str | dict)
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def default_of(field: dataclasses.Field[Any]) -> Any:
-    """For a new run."""
-    return field.default if field.metadata.get("newer") is None else field.metadata["newer"]
-
-
 def described(field: dataclasses.Field[Any], more: str = "") -> str:
     """Its help and its default."""
     text = f"{field.metadata['help']} {more}".strip()
-    if field.metadata.get("per_member") and typing.get_origin(required_type(field.type)) is not tuple:
+    if field.metadata["per_member"] and typing.get_origin(held_type(field)) is not tuple:
         text += "; several make a grid"
-    default = field.metadata.get("shown") or shown(default_of(field))
+    default = field.metadata["shown"] or shown(field.default)
     return f"{text} (default: {default})" if default else text
 
 
@@ -72,43 +107,44 @@ def shown(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def required_type(kind: Any) -> Any:
-    """`X` for `X | None`."""
-    optional = typing.get_origin(kind) in (types.UnionType, typing.Union)
-    return typing.get_args(kind)[0] if optional else kind
-
-
 def require_known(names: Iterable[str], *kinds: type) -> None:
-    known = [field.name for kind in kinds for field in dataclasses.fields(kind)]
-    for name in set(names).difference(known):
-        close = difflib.get_close_matches(name, known, n=1)
-        raise UsageError(f"unknown setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+    known = fields_of(*kinds)
+    for name in names:
+        if name not in known:
+            raise UsageError(f"unknown setting {name!r}.{_nearest(name, known)}")
+
+
+def _nearest(word: Any, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(word), known, n=1, cutoff=0.5)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def check_fields(settings: Any) -> None:
-    """Refuse wrong values, and turn the rest into plain Python ones, the only kind a checkpoint can load."""
     for field in dataclasses.fields(settings):
-        value = getattr(settings, field.name)
-        if value is None and field.default is None:
-            continue
-        given = alternatives(value, field) if field.metadata.get("per_member") else (value,)
-        values = [_plain(each, required_type(field.type), field) for each in given]
-        if len(values) != 1 and len(set(values)) < max(len(values), 1):
-            raise UsageError(f"{flag(field.name)} needs one or more different values.")
-        object.__setattr__(settings, field.name, values[0] if len(values) == 1 else tuple(values))
+        object.__setattr__(settings, field.name, checked(getattr(settings, field.name), field))
+
+
+def checked(value: Any, field: dataclasses.Field[Any]) -> Any:
+    """Refuse a wrong value, and turn the rest into plain Python ones, the only kind a checkpoint can load."""
+    if value is None and field.default is None:
+        return None
+    given = alternatives(value, field) if field.metadata["per_member"] else (value,)
+    values = [_plain(each, held_type(field), field) for each in given]
+    if len(values) == 1:
+        return values[0]
+    if not values or len(set(values)) < len(values):
+        raise UsageError(f"{flag(field.name)} needs one or more different values.")
+    return tuple(values)
 
 
 def _plain(value: Any, kind: Any, field: dataclasses.Field[Any]) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin, arguments, hint = typing.get_origin(kind), typing.get_args(kind), ""
     if origin is tuple:
-        values = list(value) if _is_list(value) else [value]
-        if arguments[-1] is ... or len(values) == len(arguments):
-            return tuple(_plain(item, arguments[0], field) for item in values)
-        wanted = f"{len(arguments)} values"
-    elif origin is Literal:
+        return tuple(_plain(item, arguments[0], field) for item in (value if _is_list(value) else [value]))
+    if origin is Literal:
         if value in arguments:
             return str(value)
-        wanted = " or ".join(arguments)
+        wanted, hint = " or ".join(arguments), _nearest(value, arguments)
     elif origin is dict:
         with suppress(TypeError, ValueError):
             # JSON would quietly turn tuples into lists and keys into text.
@@ -122,10 +158,11 @@ def _plain(value: Any, kind: Any, field: dataclasses.Field[Any]) -> Any:
     elif kind is bool:
         if value in (True, False):
             return bool(value)
-        wanted = "True or False"
+        wanted = "true or false"
     else:
         low, high = field.metadata["limits"]
-        if isinstance(value, numbers.Real) and low <= value <= high and (kind is float or value % 1 == 0):
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if is_number and low <= value <= high and (kind is float or value % 1 == 0):
             return kind(value)
         wanted = f"a {'whole ' if kind is int else ''}number from {low:g} to {high:g}"
-    raise UsageError(f"{flag(field.name)} must be {wanted}, not {value!r}.")
+    raise UsageError(f"{flag(field.name)} must be {wanted}, not {value!r}.{hint}")

@@ -69,20 +69,25 @@ def _is_pair(part: Any) -> bool:
 
 def check_parts(settings: Any) -> None:
     """Turn classes into their names, and refuse names that lead nowhere."""
-    for field in {*BUILT_IN, "parts"}.intersection(vars(settings)):
-        value = getattr(settings, field)
-        several = isinstance(value, list | tuple) and not _is_pair(value)
-        names = [name_of(each) for each in (value if several else [value])]
-        object.__setattr__(settings, field, tuple(names) if several else names[0])
-        for text in filter(None, names):
-            if not isinstance(text, str):
-                raise UsageError(f"--{field} takes a name or a class, not a {type(text).__name__} object.")
-            name, number = split_number(text) if field in _LIMITS else (text, None)
-            known = BUILT_IN.get(field, {})
-            if name not in known and not (":" in name and name.rpartition(":")[2].isidentifier()):
-                raise UsageError(f"--{field} must be {listed(known).removeprefix(' or ')}, not {text!r}.")
-            if number is not None and not 0 <= number <= _LIMITS[field]:
-                raise UsageError(f"the number in --{field} {text} must be from 0 to {_LIMITS[field]:g}.")
+    for field, value in vars(settings).items():
+        vars(settings)[field] = checked_names(field, value)
+
+
+def checked_names(field: str, value: Any) -> Any:
+    if field not in (*BUILT_IN, "parts"):
+        return value
+    several = isinstance(value, list | tuple) and not _is_pair(value)
+    names = [name_of(each) for each in (value if several else [value])]
+    for text in names:
+        if not isinstance(text, str):
+            raise UsageError(f"--{field} takes a name or a class, not a {type(text).__name__} object.")
+        name, number = split_number(text) if field in _LIMITS else (text, None)
+        known = BUILT_IN.get(field, {})
+        if name not in known and not (":" in name and name.rpartition(":")[2].isidentifier()):
+            raise UsageError(f"--{field} must be {listed(known).removeprefix(' or ')}, not {text!r}.")
+        if number is not None and not 0 <= number <= _LIMITS[field]:
+            raise UsageError(f"the number in --{field} {text} must be from 0 to {_LIMITS[field]:g}.")
+    return tuple(names) if several else names[0]
 
 
 def own_parts(config: Any) -> Iterator[str]:

@@ -12,12 +12,12 @@ from lambda_discrepancy.envs.registry import EnvRecipe
 
 from ..evaluation.scoring import score
 from ..run.checkpoint import Checkpoint
+from ..settings.chain import make_config
 from ..settings.config import Config, EvaluationOptions
-from ..settings.presets import make_config
 from .jobs import has_finished, settings_of
 from .plan import unique
 
-_NOT_SETTINGS = ("env", "env_kwargs", "wrap", "seed", "seeds", "preset", "defaults", "log_every")
+_NOT_SETTINGS = ("env", "env_kwargs", "wrap", "seed", "seeds", "preset", "log_every")
 _BY_AGENT = ("core", "heads", "previous_action", "traces", "window", "shortcut")
 
 
@@ -101,7 +101,7 @@ def _alone(config: Config, member: Any) -> Config:
 def _labels(groups: list[Group]) -> Iterator[str]:
     shown = []
     for group in groups:
-        basis = ("env", "env_kwargs", "agent", "lambdas", "defaults")
+        basis = ("env", "env_kwargs", "agent", "lambdas")
         usual = make_config({name: getattr(group.config, name) for name in basis})
         implied = {name: None for name in _BY_AGENT if getattr(usual, name) == getattr(group.config, name)}
         shown.append(group.settings | implied | {"agent": None})

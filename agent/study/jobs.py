@@ -19,8 +19,9 @@ from ..run.storage import FORMAT, DamagedError, write_atomically
 from ..settings.config import Config, Runtime
 from ..settings.fields import flag, require_known
 from ..settings.parts import BUILT_IN, own_parts
+from ..settings.upgrades import named_settings, upgrade_settings
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Job:
     config: Config
     recipe: EnvRecipe
     memory: int  # bytes
+    named: tuple[str, ...]  # the settings that its command gave
     quiet: bool = field(default=False, compare=False)  # not stored
 
     @property
@@ -102,7 +104,7 @@ def save_jobs(study: Path, jobs: list[Job]) -> None:
         "version": VERSION,
         "parts": [
             {"name": job.name, "arm": job.arm, "config": asdict(job.config)}
-            | {"recipe": recipes.index(job.recipe), "memory": job.memory}
+            | {"recipe": recipes.index(job.recipe), "memory": job.memory, "named": job.named}
             for job in jobs
         ],
         "recipes": [recipe.record() for recipe in recipes],
@@ -145,7 +147,7 @@ def load_jobs(study: Path) -> list[Job]:
         jobs = []
         for record in content["parts"]:
             try:
-                jobs.append(_job(record, content["recipes"]))
+                jobs.append(_job(record, content["recipes"], float(content["version"])))
             except UsageError as error:
                 raise UsageError(f"{path}, line {_line(text, record, str(error))}: {error}") from None
         if not jobs or len({job.name for job in jobs}) < len(jobs):
@@ -171,7 +173,7 @@ def _line(text: str, record: dict[str, Any], complaint: str) -> int:
     return 1 + text.count("\n", 0, start)
 
 
-def _job(record: dict[str, Any], recipes: list[dict[str, Any]]) -> Job:
+def _job(record: dict[str, Any], recipes: list[dict[str, Any]], version: float) -> Job:
     name = PurePosixPath(record["name"])
     if name.is_absolute() or ".." in name.parts or not name.parts:
         raise ValueError("a job lies within its study")
@@ -182,12 +184,14 @@ def _job(record: dict[str, Any], recipes: list[dict[str, Any]]) -> Job:
     texts = (recipe.name, *recipe.wraps, recipe.model or "", recipe.folder or "")
     if not isinstance(recipe.kwargs, dict) or not all(isinstance(text, str) for text in texts):
         raise TypeError("not a recipe")
-    require_known(record["config"], Config)
-    config = Config(**record["config"])
+    settings = upgrade_settings(record["config"]) if version < 3 else record["config"]
+    require_known(settings, Config)
+    config = Config(**settings)
+    named = named_settings(config) if version < 3 else tuple(record["named"])
     for key, built in (("env", recipe.name), ("env_kwargs", recipe.kwargs), ("wrap", recipe.wraps)):
         if getattr(config, key) != built and not (key == "env" and recipe.imports):
             raise UsageError(f"{flag(key)} cannot be edited. Put back {built}, or start another study.")
     arm = PurePosixPath(str(record["arm"]))
     if arm.is_absolute() or ".." in arm.parts:
         raise ValueError("an arm is named environment/agent")
-    return Job(str(name), str(arm), config, recipe, int(record["memory"]))
+    return Job(str(name), str(arm), config, recipe, int(record["memory"]), named)

@@ -11,11 +11,11 @@ from lambda_discrepancy.envs.errors import UsageError
 
 from ..notices import notify
 from ..run import folders
-from ..settings.config import Runtime
+from ..settings.chain import Layer, split
+from ..settings.config import Config, Runtime, Scheduling
 from . import local, plan, slurm, streams
 from .jobs import Job, is_study, load_jobs, save_jobs
 from .means import Means
-from .options import Scheduling
 from .plan import Arm
 
 
@@ -33,6 +33,12 @@ class StudyResult:
 
     def __repr__(self) -> str:
         return f"StudyResult(folder={self.folder!r}, finished={self.finished})"
+
+
+def start_study(folder: Path | None, file: Layer, flags: Layer, quiet: bool = False) -> StudyResult:
+    _, how, where = split(file | flags, Config, Runtime, Scheduling)
+    runtime, scheduling = Runtime(**how), Scheduling(**where)
+    return run_study(*plan.place(folder, file, flags), runtime, scheduling, quiet)
 
 
 def run_study(
@@ -91,7 +97,10 @@ def _halved(folder: Path, jobs: list[Job], names: list[str]) -> list[Job]:
     """With each of these jobs in two, unless it has learnt something that would be lost."""
     for job in jobs:
         if job.name in names and (members := job.config.population) > 1 and not job.steps(folder):
-            rest, arm = [each for each in jobs if each is not job], Arm(job.arm, job.config, job.recipe)
+            rest, arm = (
+                [each for each in jobs if each is not job],
+                Arm(job.arm, job.config, job.recipe, job.named),
+            )
             jobs = plan.add_jobs(rest, arm, job.config, -(-members // 2), job.memory // members)
             shutil.rmtree(folder / job.name, ignore_errors=True)
     return jobs

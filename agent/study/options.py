@@ -1,13 +1,11 @@
-"""What the commands' flags ask of studies and evaluations. This loads no torch."""
+"""What the commands' flags ask an evaluation to write. This loads no torch."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lambda_discrepancy.envs.errors import UsageError
-
-from ..settings.fields import check_fields, setting
 
 _PICTURES = (".png", ".svg", ".pdf")
 # Flag: what it writes, its default file, and the suffixes that it takes.
@@ -19,27 +17,6 @@ FILES = {
     "probe": ("the true state as decoded from the memory, and score that", "probe.png", _PICTURES),
     "export": ("the greedy policy as an ONNX graph", "policy.onnx", (".onnx",)),
 }
-
-
-@dataclass(frozen=True)
-class Scheduling:
-    """Where a study's jobs run. Each field is also a flag of `train.py`."""
-
-    jobs: int | None = setting(
-        None, "jobs that train at once", "one per core or GPU; up to 8 on a lone GPU", low=1, high=4096
-    )
-    part_size: int | None = setting(None, "the most members in one job", "what fits and spreads", low=1)
-    slurm: tuple[str, ...] | None = field(
-        default=None,
-        metadata={
-            "help": "submit the jobs as a job array, with sbatch's options, as in partition=gpu time=60",
-            "shown": "train on this machine",
-            "argparse": {"nargs": "*", "metavar": "KEY=VALUE"},
-        },
-    )
-
-    def __post_init__(self) -> None:
-        check_fields(self)
 
 
 @dataclass(frozen=True)

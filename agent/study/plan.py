@@ -1,11 +1,10 @@
 """From what is asked to jobs: pack what can share a population, and split what is too large."""
 
 import dataclasses
-import hashlib
 import itertools
-import json
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,13 @@ from lambda_discrepancy.envs.batching import probe
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.recipes import EnvRecipe, recipe_for, without_objects
 
+from ..notices import notify
 from ..run import folders, means
 from ..run.resources import memory_needs
-from ..settings import presets
-from ..settings.config import FIRST_GRID, GRID, Config, label
-from ..settings.fields import flag
+from ..settings.chain import AGENTS, Layer, make_config, overlay
+from ..settings.config import GRID, Config, label
+from ..settings.fields import fields_of, flag, shown
+from ..settings.files import LISTS
 from .jobs import Job, is_study, load_jobs, settings_of
 
 MOST_MEMBERS = 100_000
@@ -36,59 +37,77 @@ class Arm:
     name: str  # environment/agent
     config: Config
     recipe: EnvRecipe
+    named: tuple[str, ...] = ()  # the settings that the command gave
 
 
-def make_arms(envs: list[Any], agents: list[str], given: dict[str, Any]) -> list[Arm]:
-    asked = [without_objects(given | {"env": env}) for env in envs]
-    for name, values in (("env", [names["env"] for names, _ in asked]), ("agent", agents)):
+def make_arms(file: Layer, flags: Layer, stored: Sequence[Job] = ()) -> list[Arm]:
+    """Each agent on each environment. What the command leaves open is as in the study's `stored` jobs."""
+    asked = {"env": "", "agent": "ld"} | file | flags
+    envs, agents = (
+        list(each) if isinstance(each, list | tuple) else [each] for each in map(asked.get, LISTS)
+    )
+    named = [without_objects(asked | {"env": env}) for env in envs]
+    for name, values in (("env", [names["env"] for names, _ in named]), ("agent", agents)):
         if not values or len(set(values)) < len(values):
             raise UsageError(f"{flag(name)} needs different values, and functions need different names.")
     arms: list[Arm] = []
-    for names, objects in asked:
-        configs = [presets.make_config(names | {"agent": agent}) for agent in agents]
-        env = configs[0].env if isinstance(objects["env"], str) else objects["env"]
-        recipe = recipe_for(env, configs[0].env_kwargs, objects.get("wrap", configs[0].wrap))
+    for names, objects in named:
         taken = {means.FOLDER, *(arm.name.partition("/")[0] for arm in arms)}
-        name = unique(folders.safe_name(configs[0].env), taken)
-        arms += [Arm(f"{name}/{config.agent}", config, recipe) for config in configs]
+        for agent in agents:
+            given = overlay(file, flags | {"agent": agent} | {key: names[key] for key in objects})
+            given = {name: value for name, value in given.items() if name in fields_of(Config)}
+            name = f"{unique(folders.safe_name(Config(**given).env), taken)}/{agent}"
+            config = make_config(given, _inherited(name, stored))
+            env = config.env if isinstance(objects["env"], str) else objects["env"]
+            recipe = recipe_for(env, config.env_kwargs, objects.get("wrap", config.wrap))
+            arms.append(Arm(name, config, recipe, tuple(given)))
     return arms
 
 
-def place(
-    folder: Path | None, envs: list[Any], agents: list[Any], given: dict[str, Any]
-) -> tuple[Path, list[Arm]]:
-    """A study's folder and arms. One that an earlier release began goes on with that release's defaults."""
-    for edition in range(1, presets.EDITION):
-        arms = make_arms(envs, agents, {"defaults": edition} | given)
-        earlier = folder or default_folder(arms)
-        if is_study(earlier) and load_jobs(earlier)[0].config.defaults == edition:
-            return earlier, arms
-    arms = make_arms(envs, agents, given)
-    if not folder and any(arm.recipe.needs_objects for arm in arms):  # a name does not tell objects apart
-        folder = Path(f"{default_folder(arms)}_{uuid.uuid4().hex[:8]}")
-    return folder or default_folder(arms), arms
+def _inherited(arm: str, stored: Sequence[Job]) -> Layer:
+    """The defaults with which an arm began, or else those of another agent on its environment."""
+    own = [job for job in stored if job.arm == arm]
+    beside = [job for job in stored if job.arm.partition("/")[0] == arm.partition("/")[0]]
+    for job in own + beside:
+        decided = {"heads", *job.named, *AGENTS[job.config.agent]}
+        return {name: value for name, value in settings_of(job.config).items() if name not in decided}
+    return {}
+
+
+def place(folder: Path | None, file: Layer, flags: Layer) -> tuple[Path, list[Arm]]:
+    """A study's folder and arms. With no folder, the same command finds its earlier study under runs/."""
+    fresh = make_arms(file, flags)
+    stem = f"{min(arm.name for arm in fresh).partition('/')[0]}_study_"
+    if folder is None and not any(arm.recipe.needs_objects for arm in fresh):  # which no name tells apart
+        studies = [each for each in sorted(Path("runs").glob(f"{stem}*")) if is_study(each)]
+        folder = next((each for each in studies if _continues(each, file, flags)), None)
+    if folder is None or not is_study(folder):
+        return folder or Path("runs", stem + uuid.uuid4().hex[:8]), fresh
+    arms = make_arms(file, flags, load_jobs(folder))
+    kept = dict.fromkeys(
+        f"{flag(name)} {shown(value)}"
+        for arm, today in zip(arms, fresh, strict=True)
+        for name, value in vars(arm.config).items()
+        if value != getattr(today.config, name) and name != "log_every"
+    )
+    if kept:
+        notify(f"note: {folder} keeps the defaults with which it began: {', '.join(kept)}.")
+    return folder, arms
+
+
+def _continues(study: Path, file: Layer, flags: Layer) -> bool:
+    """Whether the command asks for the study's arms, and differs only in seeds and grid values."""
+    with suppress(UsageError):
+        jobs = load_jobs(study)
+        arms = make_arms(file, flags, jobs)
+        missing(arms, jobs)
+        return {job.arm for job in jobs} <= {arm.name for arm in arms}
+    return False
 
 
 def unique(name: str, taken: Collection[str]) -> str:
     numbered = (f"{name}_{number}" for number in itertools.count(2))
     return next(each for each in itertools.chain([name], numbered) if each not in taken)
-
-
-def default_folder(arms: list[Arm]) -> Path:
-    """The same for the same command, with any seeds and grid, so that a rerun finds what has finished."""
-    fixed = []
-    for arm in arms:
-        # Only what differs from the defaults, so that a release with a new setting finds the same folder.
-        usual = dataclasses.asdict(Config(env=arm.config.env))
-        named = [name for name in GRID if name not in FIRST_GRID and len(arm.config.values(name)) == 1]
-        fixed_now = _fixed(arm.config) | {
-            name: value for name, value in settings_of(arm.config).items() if name in named
-        }
-        chosen = {name: value for name, value in fixed_now.items() if value != usual[name]}
-        fixed.append(json.dumps([arm.name, _identity(arm.recipe), chosen], sort_keys=True))
-    fixed.sort()
-    digest = hashlib.sha256("".join(fixed).encode(errors="replace")).hexdigest()[:8]
-    return Path("runs", f"{min(arm.name for arm in arms).partition('/')[0]}_study_{digest}")
 
 
 def member_memory(arm: Arm, workers: int = 0) -> int:
@@ -125,7 +144,7 @@ def add_jobs(existing: list[Job], arm: Arm, block: Config, most: int, member_byt
                 words.append(label(name, getattr(config, name)))
         words.append(f"seeds={config.seed}" + f"-{config.seed + config.seeds - 1}" * (config.seeds > 1))
         name = unique(",".join(words), {job.name for job in jobs})
-        jobs.append(Job(name, arm.name, config, arm.recipe, member_bytes * config.population))
+        jobs.append(Job(name, arm.name, config, arm.recipe, member_bytes * config.population, arm.named))
     return jobs
 
 

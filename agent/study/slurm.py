@@ -16,11 +16,10 @@ import torch
 import lambda_discrepancy
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 
-from ..settings.config import Runtime
+from ..settings.config import Runtime, Scheduling
 from .jobs import Job, load_jobs
 from .local import PROCESS_BYTES
 from .means import Means
-from .options import Scheduling
 
 JOB_BYTES = 8 * 10**9  # the nodes' memory is not known where the jobs are submitted
 LOGS = "slurm"

@@ -3,7 +3,7 @@
 import torch
 
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batch import Step
 from lambda_discrepancy.envs.layout import Layout
 from tests.support import CPU, SMALL

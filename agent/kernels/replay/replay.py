@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from lambda_discrepancy.envs.errors import UsageError
+
 from ...notices import brief, notify
 from ..cuda import graphs
 from .record import NotReplayableError, Recorder, TooLargeError
@@ -39,7 +41,8 @@ class Replay:
     Scalars are a dict of tensors `[M]`, and are the caller's to keep.
 
     `state` is all that it changes. The first replay must leave that as the function itself does.
-    With no `device`, the function is simply called.
+    With no `device`, the function is simply called. With `in_place`, every call returns the same tensors,
+    which another replay may then read.
     """
 
     def __init__(
@@ -49,23 +52,42 @@ class Replay:
         state: Sequence[Stateful],
         members: int,
         device: torch.device | None,
+        in_place: bool = False,
     ) -> None:
         self.title, self.function, self.state = title, function, state
         self.members, self.device = members, device
         self.recordings: dict[tuple[Any, ...], _Recording] = {}
-        self._changes = 0
+        self.in_place, self._outputs, self._changes = in_place, None, 0
 
     def __call__(self, *arguments: Tensor | None, times: int = 1) -> Any:
         self._forget_if_stale()
+        names, outputs = self._call(arguments, times)
+        if self.in_place:
+            outputs = self._outputs = _written_into(self._outputs, outputs)
+        return _unpacked(names, outputs.clone()) if names else outputs
+
+    def mean_over(self, arguments: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Call the function on each argument in turn, and average the scalars that it returns."""
+        self._forget_if_stale()
+        namings, rows = set(), []
+        for argument in arguments:
+            names, row = self._call([argument], 1)
+            namings.add(tuple(names))
+            rows.append(row.clone())
+        if len(namings) > 1:
+            raise UsageError("every minibatch of an update must log the same scalars, in the same order.")
+        return _unpacked(names, torch.stack(rows, 1).mean(1))
+
+    def _call(self, arguments: Sequence[Tensor | None], times: int) -> tuple[list[str], Any]:
         if self.device is None:
-            return [self.function(*arguments) for _ in range(times)][-1]
+            return _packed([self.function(*arguments) for _ in range(times)][-1])
         if recording := self.recordings.get(_key(arguments)):
             if recording.inputs:
                 torch._foreach_copy_(recording.inputs, [each for each in arguments if each is not None])
             recording.replay(times)
-            return unpacked(recording.names, recording.outputs)
-        outputs = self._first_call(self.device, arguments)
-        return outputs if times == 1 else self(*arguments, times=times - 1)
+            return recording.names, recording.outputs
+        result = self._first_call(self.device, arguments)
+        return result if times == 1 else self._call(arguments, times - 1)
 
     def _forget_if_stale(self) -> None:
         for recording in self.recordings.values():
@@ -76,12 +98,12 @@ class Replay:
                     self._give_up(f"reads the Python value `{name}`, which changes")
                 return
 
-    def _first_call(self, device: torch.device, arguments: Sequence[Any]) -> Any:
+    def _first_call(self, device: torch.device, arguments: Sequence[Any]) -> tuple[list[str], Any]:
         inputs = [each if each is None else each.contiguous().clone() for each in arguments]
         names: list[str] = []
 
         def call() -> Any:
-            names[:], result = packed(self.function(*inputs))
+            names[:], result = _packed(self.function(*inputs))
             return result
 
         watch = Watch()
@@ -112,10 +134,10 @@ class Replay:
                 self._give_up(
                     str(error) if isinstance(error, NotReplayableError) else f"failed ({brief(error)})"
                 )
-            return unpacked(names, wanted)
+            return names, wanted
         given = [each for each in inputs if each is not None]
         self.recordings[_key(arguments)] = _Recording(given, outputs, names, replay, watch)
-        return unpacked(names, outputs)
+        return names, outputs
 
     def _give_up(self, cause: str) -> None:
         notify(f"note: the {self.title} runs without replay, and so more slowly, because it {cause}. {CURE}")
@@ -145,15 +167,24 @@ def _key(arguments: Sequence[Tensor | None]) -> tuple[Any, ...]:
     return tuple([None if each is None else each.shape for each in arguments])
 
 
-def packed(result: Any) -> tuple[list[str], Any]:
+def _packed(result: Any) -> tuple[list[str], Any]:
     """Scalars become their names and one tensor."""
     if not isinstance(result, dict):
         return [], result
     return list(result), torch.stack([value.detach() for value in result.values()], 1)
 
 
-def unpacked(names: list[str], result: Any) -> Any:
-    return dict(zip(names, result.clone().unbind(1), strict=True)) if names else result
+def _unpacked(names: list[str], columns: Tensor) -> dict[str, Tensor]:
+    return dict(zip(names, columns.unbind(1), strict=True))
+
+
+def _written_into(old: Any, new: Any) -> Any:
+    if old is None:
+        return new
+    for buffer, value in zip(tree_leaves(old), tree_leaves(new), strict=True):
+        if buffer is not value:
+            buffer.copy_(value)
+    return old
 
 
 def _record(

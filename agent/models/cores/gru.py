@@ -24,3 +24,7 @@ class GRU(nn.Module):
         scan = kernels.active().gru_scan
         states = scan(self.project(features), state, self.weight, self.candidate_bias, starts)
         return states, states[..., -1, :, :]
+
+    @staticmethod
+    def footprint(hidden: int, steps: int) -> tuple[int, int, int]:
+        return 6 * hidden**2, hidden, 18 * hidden

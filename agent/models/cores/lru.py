@@ -38,3 +38,7 @@ class LRU(nn.Module):
             states.append(state)
         outputs = features + self.read(torch.stack(states, -3))
         return functional.layer_norm(outputs, [self.output_size]), state
+
+    @staticmethod
+    def footprint(hidden: int, steps: int) -> tuple[int, int, int]:
+        return 4 * hidden**2, 2 * hidden, 30 * hidden

@@ -22,3 +22,7 @@ class LSTM(nn.Module):
             hidden = read.sigmoid() * cell.tanh()
             outputs.append(hidden)
         return torch.stack(outputs), torch.cat([hidden, cell], -1)
+
+    @staticmethod
+    def footprint(hidden: int, steps: int) -> tuple[int, int, int]:
+        return 8 * hidden**2, 2 * hidden, 24 * hidden

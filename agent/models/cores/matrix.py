@@ -42,3 +42,7 @@ class MatrixMemory(nn.Module):
         memory = memory * left[..., -1:, :1] + keys.mT @ (values * left[..., -1, 1:, None])
         outputs = features + self.read(recalled.movedim(-2, -4).flatten(-2))
         return functional.layer_norm(outputs, [self.output_size]), memory.flatten(-3)
+
+    @staticmethod
+    def footprint(hidden: int, steps: int) -> tuple[int, int, int]:
+        return 2 * hidden**2, 8 * hidden, 18 * hidden + 8 * max(hidden // 32, 1) * steps

@@ -17,3 +17,7 @@ class Memoryless(nn.Module):
 
     def forward(self, features: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         return self.layers(features), state
+
+    @staticmethod
+    def footprint(hidden: int, steps: int) -> tuple[int, int, int]:
+        return 2 * hidden**2, 0, 6 * hidden

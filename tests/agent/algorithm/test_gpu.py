@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import lambda_discrepancy as ld
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.kernels import REFERENCE, select_kernels
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.registry import recipe_for
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting

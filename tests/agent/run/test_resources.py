@@ -8,7 +8,7 @@ import lambda_discrepancy as ld
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.run import resources
 from lambda_discrepancy.agent.run.resources import default_threads
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.layout import Layout
 from tests.support import CPU, SMALL, train
 

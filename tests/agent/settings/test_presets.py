@@ -1,6 +1,6 @@
 import pytest
 
-from lambda_discrepancy.agent.settings.presets import make_config
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.errors import UsageError
 
 

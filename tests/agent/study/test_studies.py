@@ -14,8 +14,8 @@ from PIL import Image
 
 from lambda_discrepancy.agent.cli import evaluate, train
 from lambda_discrepancy.agent.run import resources
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.agent.settings.config import EvaluationOptions
-from lambda_discrepancy.agent.settings.presets import make_config
 from lambda_discrepancy.agent.study import curves, local
 from lambda_discrepancy.agent.study.finding import checkpoints_in
 from lambda_discrepancy.agent.study.groups import Groups

@@ -1,0 +1,36 @@
+"""What is logged about the value heads. Nothing here affects training."""
+
+from torch import Tensor
+
+from .losses import Mean, Scalars, discrepancy, mean_over_steps
+from .targets import Targets
+
+
+def explained_variance(values: Tensor, targets: Tensor, mean: Mean) -> Tensor:
+    """1 − Var(targets − values) / Var(targets), from `[M, B, K]` to `[M, K]`."""
+
+    def variance(samples: Tensor) -> Tensor:
+        return mean((samples - mean(samples)[:, None]).square())
+
+    return 1 - variance(targets - values) / (variance(targets) + 1e-12)
+
+
+def describe_heads(targets: Targets, tags: list[str], reward_unit: Tensor, idle: Tensor | None) -> Scalars:
+    """The heads over a rollout; those of the reward in the environment's own rewards."""
+    mean = mean_over_steps(None if idle is None else idle.flatten(1))
+    scalars = {}
+    for tag, returns in zip(tags, targets.returns, strict=True):
+        values = returns.values.flatten(1, -2)
+        explained = explained_variance(values, returns.targets.flatten(1, -2), mean)
+        if tag == "value":
+            values = values * reward_unit
+        if values.shape[-1] > 1:
+            name = "discrepancy/mean_squared" if tag == "value" else f"{tag}/discrepancy"
+            scalars[name] = mean(discrepancy(values))
+        for head in range(values.shape[-1]):
+            scalars[f"{tag}/head_{head}_mean"] = mean(values[..., head])
+            scalars[f"{tag}/head_{head}_explained_variance"] = explained[:, head]
+    if targets.privileged:
+        values, wanted = (each.flatten(1, 2) for each in targets.privileged)
+        scalars["privileged/explained_variance"] = explained_variance(values, wanted, mean)[:, 0]
+    return scalars

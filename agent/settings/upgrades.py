@@ -1,0 +1,81 @@
+"""The settings that an earlier release stored, in today's terms."""
+
+from typing import Any
+
+from ..notices import notify
+from .chain import make_config
+from .config import Config
+
+# How a release behaved before it had each of these settings.
+_BEFORE: dict[str, Any] = {
+    "traces": (),
+    "window": 0,
+    "shortcut": False,
+    "aux": (),
+    "init_from": None,
+    "privileged_critic": False,
+    "cumulants": (),
+    "bonus": "entropy",
+    "entropy_target": None,
+    "train_gamma": None,
+    "target_kl": None,
+    "anneal_entropy": False,
+    "precision": "float32",
+    "eval_every": None,
+    "eval_episodes": 20,
+    "raw_history": True,
+    "bonus_per_dimension": False,
+    "normalize_images": False,
+}
+
+# Values that a release's defaults or recipes chose, and that a study of that time need not have been given.
+_ONCE_CHOSEN: dict[str, tuple[Any, ...]] = {
+    "wrap": (("categories",),),
+    "total_steps": (1e5, 1.5e5, 3e5, 5e5, 1e6, 1.5e6, 2e6, 3e6, 5e6, 1e7),
+    "num_envs": (16, 32, 64, 128, 256),
+    "rollout_steps": (16, 32, 64, 256),
+    "epochs": (2, 3, 4, 8),
+    "hidden_size": (32, 64, 128, 256),
+    "encoder": ("dense", "skip"),
+    "core": ("gru", "dense"),
+    "previous_action": (True, False),
+    "traces": ((), (0.9,), (1.0,)),
+    "window": (0, 16, 32, 64, 104),
+    "shortcut": (True, False),
+    "aux": ((), ("feed",)),
+    "ld_weight": (0.125, 0.5),
+    "gae_lambda": (0.0, 0.4, 0.5, 0.8, 0.95),
+    "lr": (1e-3, 2e-3, 3e-3, 5e-3),
+    "entropy_coef": (0.01, 0.04, 0.05, 0.1, 0.15, 0.2, 0.4, 2.0, 2.2, 4.0),
+    "bonus": ("barrier",),
+    "entropy_target": ((0.4, 0.05), (0.6, 0.05), (0.9, 0.7, 0.2)),
+    "gamma": (None,),
+    "train_gamma": (0.0, 0.5, 0.95, 0.98, 0.995),
+    "anneal_entropy": (True, False),
+}
+
+
+def is_from_earlier_release(settings: dict[str, Any]) -> bool:
+    """Of a config.json, which has no version, but holds every setting of its time."""
+    from_first = len(settings) >= 32 and settings.keys() & _BEFORE.keys() <= {"anneal_entropy"}
+    return from_first or {"defaults", "ld_gradient"} <= settings.keys()
+
+
+def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    settings = settings | {name: value for name, value in _BEFORE.items() if name not in settings}
+    settings.pop("defaults", None)
+    if settings.pop("ld_gradient", "all") != "all":
+        notify(
+            "note: this run had --ld-gradient memory. If it trains on, the discrepancy trains the heads too."
+        )
+    return settings
+
+
+def named_settings(config: Config) -> tuple[str, ...]:
+    """Those that a study's command must have named. Studies of formats 1 and 2 do not say."""
+    basis = {name: getattr(config, name) for name in ("env", "env_kwargs", "agent", "preset")}
+    usual = vars(make_config(basis))
+    unasked = {
+        name: (value, _BEFORE.get(name, value), *_ONCE_CHOSEN.get(name, ())) for name, value in usual.items()
+    }
+    return (*basis, *(name for name, value in vars(config).items() if value not in unasked[name]))
