@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from .contract import ContractError
 from .errors import UsageError
+from .masks import flat_mask
 from .readings import FIRST, reading_of
 
 # Some environments write "unbounded" as the largest float.
@@ -69,7 +70,7 @@ class ActionDecoder:
 
     def write_mask(self, mask: Any, out: np.ndarray) -> None:
         """Fill `out[sum(choices)]` from a flat mask, or from any form that the space's `sample` takes."""
-        flat = _flatten(mask)
+        flat = flat_mask(mask)
         if isinstance(self.space, spaces.MultiBinary) and flat.size == len(self.choices):
             flat = np.stack([flat != 1, flat != 0], axis=1).ravel()  # 0 and 1 force a bit, 2 leaves it free
         if flat.size != out.size:
@@ -94,9 +95,3 @@ def _span(box: Any, reading: int) -> tuple[np.ndarray, np.ndarray]:
         np.where(below, low, np.where(above, high - 2, -1)),
         np.where(above, high, np.where(below, low + 2, 1)),
     )
-
-
-def _flatten(mask: Any) -> np.ndarray:
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_flatten(part) for part in mask])
-    return np.ravel(mask)

@@ -59,13 +59,3 @@ class Batch(Protocol):
         """Continue from `state_dict()`, on whichever device it was taken."""
 
     def close(self) -> None: ...
-
-
-class Unsaved:
-    """For batches of environments whose state is out of reach."""
-
-    def state_dict(self) -> None:
-        return None
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        raise TypeError("Gymnasium environments have no saved state")

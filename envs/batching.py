@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 
 import torch
 
-from .batch import Batch, InfoTotals, Step, TrueState, Unsaved
+from .batch import Batch, Step
 from .errors import EnvError, UsageError
+from .global_streams import global_streams
 from .group import Arrays, Final, Group
-from .infos import state_size
+from .gym_batch import GymBatch
 from .probes import Probe as Probe
 from .probes import examine
 from .probes import is_compiled as is_compiled
 from .registry import EnvRecipe, find_task, is_borrowed
-from .tallies import Tally
 from .tasks import task_batch
 from .vector_batch import VectorBatch
 from .workers import Workers
@@ -33,8 +33,14 @@ class _Once:
         """The function has closed its environment."""
 
 
-def apart_if_isolated(recipe: EnvRecipe, function: Callable[[], Result]) -> Result:
+def _seeded(function: Callable[[], Result], seed: int) -> Result:
+    with global_streams(seed):
+        return function()
+
+
+def apart_if_isolated(recipe: EnvRecipe, function: Callable[[], Result], seed: int = 0) -> Result:
     """Call a function that builds one copy of the environment: in a worker, if each copy needs its own."""
+    function = partial(_seeded, function, seed)
     if not recipe.isolated or is_borrowed(recipe) or find_task(recipe):
         return function()
     with closing(Workers(partial(_Once, function), [recipe.name], 1)) as worker:
@@ -47,51 +53,44 @@ def probe(recipe: EnvRecipe, state_key: str | None = None) -> Probe:
     return apart_if_isolated(recipe, partial(examine, recipe, state_key))
 
 
-class GymBatch(Unsaved):
-    """A `Batch` of Gymnasium environments."""
-
-    idle: torch.Tensor | None = None
+class GroupBatch(GymBatch):
+    """A `Batch` of single Gymnasium environments."""
 
     def __init__(
-        self, recipe: EnvRecipe, found: Probe, shape: tuple[int, int], device: torch.device, workers: int
+        self,
+        recipe: EnvRecipe,
+        found: Probe,
+        shape: tuple[int, int],
+        device: torch.device,
+        workers: int,
+        seed: int,
     ) -> None:
-        self.layout, self.shape, self.device = found.layout, shape, device
+        super().__init__(found, shape, device, torch.device("cpu"))
         labels = [
-            f"{recipe.name}, environment {env}" + (f" of member {member}" if shape[0] > 1 else "")
+            f"environment {env}" + (f" of member {member}" if shape[0] > 1 else "")
             for member in range(shape[0])
             for env in range(shape[1])
         ]
-        self.group = _spread(
-            partial(Group, recipe, found), labels, len(labels) if recipe.isolated else workers
-        )
+        workers = len(labels) if recipe.isolated else workers
+        with self._opening(seed) as stack:
+            self.group = _spread(partial(Group, recipe, found, seed), labels, workers)
+            stack.callback(self.group.close)
         self._latest: tuple[Arrays, Step] | None = None
-        self._tally = Tally(shape, torch.device("cpu"))
-        self.true_state: TrueState | None = None
-        if found.state_key:
-            current, successor = torch.zeros(2, *shape, state_size(found.state_parts), device=device)
-            self.true_state = TrueState(current, successor, found.state_parts)
 
-    def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
-        self._tally.take()
-        return self._tensors(*self.group.reset([seed for row in seeds for seed in row]))
+    def _reset(self, seeds: list[int]) -> Step:
+        return self._tensors(*self.group.reset(seeds))
 
     def step(self, actions: torch.Tensor) -> Step:
         return self._tensors(*self.group.step(actions.cpu().numpy().reshape(-1, actions.shape[-1])))
 
-    def take_info(self, first_episodes: bool = False) -> InfoTotals:
-        return self._tally.take(first_episodes)
-
-    def close(self) -> None:
-        self.group.close()
-
     def _tensors(self, arrays: Arrays, finals: list[Final]) -> Step:
-        for slot, first, numbers in finals:
+        for slot, first, length, numbers in finals:
+            self.longest_episode = max(self.longest_episode, length)
             for key, number in numbers.items():
-                if (table := self._tally.table(key)) is not None:
+                if (table := self._table(key)) is not None:
                     table.numpy()[: 1 + first, :, slot] += number, 1
         if self.true_state:
-            for tensor, array in zip(self.true_state[:2], (arrays.state, arrays.next_state), strict=True):
-                tensor.copy_(torch.from_numpy(array).view_as(tensor))
+            self._show_state(torch.from_numpy(arrays.state), torch.from_numpy(arrays.next_state))
         # An in-process group refills the same arrays, of which tensors on the CPU are views.
         if self._latest is None or self._latest[0] is not arrays or self.device.type != "cpu":
             *tensors, mask = (
@@ -130,11 +129,18 @@ def _started(make: Any, labels: list[str], workers: int) -> Group | Workers:
 
 
 def make_batch(
-    recipe: EnvRecipe, found: Probe, members: int, num_envs: int, device: torch.device, workers: int = 0
+    recipe: EnvRecipe,
+    found: Probe,
+    members: int,
+    num_envs: int,
+    device: torch.device,
+    workers: int = 0,
+    seed: int = 0,
 ) -> Batch:
+    """`seed` is for constructors that draw from the global random streams."""
     task = find_task(recipe) if found.compiled else None
     if task:
         return task_batch(task, members, num_envs, device, bool(found.state_key))
     if found.batched:
-        return VectorBatch(recipe, found, (members, num_envs), device)
-    return GymBatch(recipe, found, (members, num_envs), device, workers)
+        return VectorBatch(recipe, found, (members, num_envs), device, seed)
+    return GroupBatch(recipe, found, (members, num_envs), device, workers, seed)

@@ -45,10 +45,10 @@ def blaming(where: str, kwargs: Mapping[str, Any] | None = None) -> Iterator[Non
         raise env_error(where, error, kwargs) from None
 
 
-def reset_env(env: Any, seed: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
-    match env.reset(seed=seed, **options):
-        case (observation, Mapping() | None as info):
-            return observation, _info(info)
+def reset_env(env: Any, seed: Any, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    match env.reset(seed=seed, options=options) if options else env.reset(seed=seed):
+        case (observation, Mapping() | list() | None as info):
+            return observation, _info(env, info)
     raise ContractError("reset() must return (observation, info), where info is a dict")
 
 
@@ -58,7 +58,7 @@ def step_env(env: Any, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]
         observation, reward, terminated, truncated, info = result
     except (TypeError, ValueError):
         raise ContractError("step() must return (observation, reward, terminated, truncated, info)") from None
-    return observation, reward, terminated, truncated, info if type(info) is dict else _info(info)
+    return observation, reward, terminated, truncated, info if type(info) is dict else _info(env, info)
 
 
 def close_env(env: Any) -> None:
@@ -72,7 +72,12 @@ def is_vector(env: Any) -> bool:
     return isinstance(env, gym.vector.VectorEnv) or all(hasattr(env, name) for name in traits)
 
 
-def _info(info: Any) -> dict[str, Any]:
+def _info(env: Any, info: Any) -> dict[str, Any]:
+    if isinstance(info, list) and isinstance(env, gym.vector.VectorEnv):  # as `DictInfoToList` leaves it
+        merged: dict[str, Any] = {}
+        for slot, own in enumerate(info):
+            env._add_info(merged, own, slot)
+        return merged
     if not (info is None or isinstance(info, Mapping)):
         raise ContractError(f"info is a {type(info).__name__}, not a dict")
     return dict(info or {})

@@ -1,6 +1,6 @@
 """Gymnasium environments stepped one after another in this process, with their contract checked."""
 
-import random
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from .actions import ActionDecoder
 from .contract import FAILURES, ContractError, close_env, step_env
 from .contract import env_error as env_error
 from .contract import reset_env as reset_env
+from .global_streams import seed_global_streams
 from .infos import numbers_in, state_size, write_state
 from .masks import mask_in
 from .observations import ObservationEncoder
@@ -35,22 +36,24 @@ class Arrays(NamedTuple):
 
 
 class Final(NamedTuple):
-    """The numbers in an episode's last `info`."""
+    """An episode that has ended."""
 
     slot: int
     first: bool  # whether `reset` began the episode
-    numbers: dict[str, float]
+    length: int
+    numbers: dict[str, float]  # in its last `info`
 
 
 class Group:
     """Unlike Gymnasium's vector environments, this copies final observations and ignores unused info."""
 
-    def __init__(self, recipe: EnvRecipe, found: Probe, labels: Sequence[str]) -> None:
+    def __init__(self, recipe: EnvRecipe, found: Probe, seed: int, labels: Sequence[str]) -> None:
         self.recipe, self.labels, self.state_key = recipe, labels, found.state_key
         self.masked = masked = found.layout.masked
         self.envs: list[gym.Env[Any, Any]] = []
         try:
-            for _ in labels:
+            for label in labels:
+                seed_global_streams(zlib.crc32(f"{seed} {label}".encode()))
                 self.envs.append(make_env(recipe, state_key=self.state_key))
         except BaseException:
             for env in self.envs:
@@ -58,7 +61,6 @@ class Group:
             raise
         self.encoder = ObservationEncoder(self.envs[0].observation_space, recipe.reading)
         self.decoder = ActionDecoder(self.envs[0].action_space, recipe.reading)
-        self._first = [True] * len(labels)
         self.steps = 0
         count = len(labels)
         # One buffer, so that one call checks all its numbers.
@@ -75,20 +77,15 @@ class Group:
             next_state=np.zeros((count, state_size(found.state_parts)), np.float32),
         )
         self._successors = list(self.out.successor)
-        self._callers_globals = random.getstate(), np.random.get_state()
 
     def ready(self) -> None:
         """A worker answers this once it has built its environments."""
 
     def reset(self, seeds: Sequence[int]) -> tuple[Arrays, list[Final]]:
-        self.steps, self._first = 0, [True] * len(seeds)
+        self.steps, self._began = 0, [0] * len(seeds)
         for array in self.out:
             array.fill(0)
-        # Many environments pass their seed on to code that takes only 31 or 32 bits.
-        seeds = [seed % 2**31 for seed in seeds]
-        # Others draw from the global streams, which forked workers would otherwise all share.
-        random.seed(seeds[0])
-        np.random.seed(seeds[0])
+        seed_global_streams(seeds[0])
         for index, seed in enumerate(seeds):
             try:
                 self._restart(index, seed)
@@ -114,11 +111,10 @@ class Group:
                     terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
                 if terminated or truncated:
                     out.terminated[index], out.truncated[index], going[index] = terminated, truncated, False
-                    if info and (numbers := numbers_in(info)):
-                        finals.append(Final(index, self._first[index], numbers))
-                    self._first[index] = False
+                    began, self._began[index] = self._began[index], self.steps
+                    finals.append(Final(index, not began, self.steps - began, numbers_in(info)))
                     self._restart(index, None)
-                elif self.masked or "action_mask" in info:
+                elif self.masked or "action_mask" in info or "action_masks" in info:
                     self._read_mask(index, info)
         except FAILURES as error:
             raise self._located(index, error) from None
@@ -131,8 +127,6 @@ class Group:
     def close(self) -> None:
         for env in self.envs:
             close_env(env)
-        random.setstate(self._callers_globals[0])
-        np.random.set_state(self._callers_globals[1])
 
     def _restart(self, index: int, seed: int | None) -> None:
         observation, info = reset_env(self.envs[index], seed)
@@ -164,7 +158,7 @@ class Group:
     def _located(self, index: int, error: BaseException) -> Exception:
         # An argument of the wrong type often shows only when the first step computes with it.
         suspects = self.recipe.kwargs if self.steps <= 1 and isinstance(error, TypeError) else None
-        return env_error(f"{self.labels[index]}, step {self.steps}", error, suspects)
+        return env_error(f"{self.recipe.name}, {self.labels[index]}, step {self.steps}", error, suspects)
 
 
 def _flag(name: str, value: Any) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from .contract import ContractError
 from .masks import MASK_NAMES
 
-MAX_KEYS = 100  # keys may be made up as an environment goes, and each becomes a chart
 _NOT_NUMBERS = {*MASK_NAMES, "final_obs", "final_observation", "final_info"}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Layout:
-    """An observation is one float32 vector: `features` numbers, then each image, channels first, in [0, 1].
+    """An observation is one float32 vector: `features` numbers, then each image, channels first.
 
     An action is either int64 `[len(choices)]`, one index from 0 per categorical part,
     or float32 `[continuous]`, in [-1, 1] wherever the space is bounded.

@@ -1,20 +1,20 @@
 """Gymnasium observations of every usual space as one flat float32 vector."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, ObservationWrapper, spaces
+from gymnasium import Env, spaces
 
 from .contract import ContractError as ContractError
+from .contract import step_env
 from .errors import UsageError
-from .readings import FIRST, reading_of
+from .readings import FIRST, SECOND, reading_of
+from .stacks import Transparent
 
 MAX_SIZE = 2**24
 _FAR = 1000
-_BITS_OF_ONE = np.float32(1).view(np.uint32)
 Path = tuple[Any, ...]
 
 
@@ -125,8 +125,9 @@ class _Image(_Field):
         self.planes = (math.prod(channels), height, width)
         order = "first" if self.axes[-1] == len(self.shape) - 1 else "last"
         self.kind = f"image {self.shape}, channels {order}: {self.planes[0]} of {height} × {width}"
+        self.kind += f", from {_some(space.low)} to {_some(space.high)}"
         self.shifted = bool(low.any())
-        self.clipped = reading > FIRST
+        self.clipped = reading == SECOND
 
     def write(self, value: Any, out: np.ndarray) -> None:
         planes = out.reshape(self.low.shape)
@@ -134,11 +135,12 @@ class _Image(_Field):
         if self.shifted:
             planes -= self.low
         planes /= self.range
-        # As unsigned integers, floats below 0 are above 1 too, so one pass finds both.
-        if self.clipped and out.view(np.uint32).max() > _BITS_OF_ONE and np.isfinite(out).all():
-            if np.abs(out - 0.5).max() > 0.501:
-                warnings.warn(f"{self.name} leaves its space's bounds, and is clipped to them.", stacklevel=1)
-            out.clip(0, 1, out=out)
+        if self.clipped:
+            np.clip(out, 0, 1, out=out, where=np.isfinite(out))
+
+
+def _some(bounds: np.ndarray) -> str:
+    return "/".join(f"{bound:g}" for bound in np.unique(bounds)[:8].tolist())
 
 
 def _name(path: Path) -> str:
@@ -202,7 +204,7 @@ def _field(path: Path, space: spaces.Space[Any], reading: int) -> _Field:
 
 
 class ObservationEncoder:
-    """Discrete values become one-hot, images are rescaled to [0, 1] and go last, text is dropped."""
+    """Discrete values become one-hot, images go last with their bounds as 0 and 1, text is dropped."""
 
     def __init__(self, space: spaces.Space[Any], reading: int | None = None) -> None:
         fields = []
@@ -254,7 +256,7 @@ class ObservationEncoder:
                 raise ContractError(f"{field.name} contains NaN or infinity")
 
 
-class CheckObservation(ObservationWrapper[Any, Any, Any]):
+class CheckObservation(Transparent):
     """Goes beneath other wrappers, whose arithmetic or blank frames could make a broken observation pass."""
 
     def __init__(self, env: Env[Any, Any]) -> None:
@@ -262,6 +264,12 @@ class CheckObservation(ObservationWrapper[Any, Any, Any]):
         self._encoder = ObservationEncoder(env.observation_space)
         self._scratch = np.zeros(self._encoder.size, np.float32)
 
-    def observation(self, observation: Any) -> Any:
-        self._encoder.write(observation, self._scratch)
-        return observation
+    def reset(self, **arguments: Any) -> Any:
+        return self._checked(super().reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return self._checked(step_env(self.env, action))
+
+    def _checked(self, result: tuple[Any, ...]) -> Any:
+        self._encoder.write(result[0], self._scratch)
+        return result

@@ -1,11 +1,10 @@
 """What one copy of an environment tells about all of them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import TimeLimit
 
 from .actions import ActionDecoder
 from .contract import blaming, is_vector, reset_env
@@ -14,10 +13,12 @@ from .infos import state_leaves
 from .layout import Layout
 from .masks import mask_in
 from .observations import ObservationEncoder
-from .readings import FIRST
+from .pitfalls import refuse_running_statistics, refuse_unsound_batch
+from .readings import FIRST, SECOND
 from .registry import EnvRecipe, Size, build, find_task, is_borrowed, release
 from .space_records import to_record
-from .vectors import declared_mode, vector_mask
+from .stacks import layers
+from .vectors import mask_reader
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Probe:
     spaces: tuple[dict[str, Any], dict[str, Any]]  # records of the observation and action spaces
     dropped: tuple[str, ...]
     discount: float | None
+    time_limit: int | None
     compiled: bool
     notes: tuple[str, ...]  # for the user, on how the environment is read
     state_key: str | None  # where `info` has the true state, if that was asked for
@@ -67,25 +69,26 @@ def examine(recipe: EnvRecipe, state_key: str | None) -> Probe:
         )
         encoder, decoder = ObservationEncoder(seen, recipe.reading), ActionDecoder(done, recipe.reading)
         with blaming(f"{recipe.name}, at its first reset", recipe.kwargs):
+            if recipe.reading > SECOND:
+                refuse_running_statistics(env)
+                if batched:
+                    refuse_unsound_batch(env, recipe.name)
             observation, info = reset_env(env, 0)
-            mask = vector_mask(env, observation, info) if batched else mask_in(info)
+            masked = bool(mask_reader(env)(observation, info)) if batched else mask_in(info) is not None
             parts = _state_parts(recipe, info, state_key, batched) if state_key else {}
-            notes = (
-                *encoder.notes,
-                *(_vector_notes(env) if batched else encoder.rounding_notes(observation)),
-            )
+            notes = (*encoder.notes, *(() if batched else encoder.rounding_notes(observation)))
+        limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]
         size = int(env.num_envs) if batched and not offer.taken else None
     finally:
         release(recipe, env)
-    masked = ("action_mask" in info if recipe.reading == FIRST else mask is not None) and bool(
-        decoder.choices
-    )
+    masked = bool(decoder.choices) and ("action_mask" in info if recipe.reading == FIRST else masked)
     layout = Layout(encoder.features, decoder.choices, decoder.continuous, encoder.images, masked)
     return Probe(
         layout=task.layout if task and compiled else layout,
         spaces=(to_record(seen, recipe.reading), to_record(done, recipe.reading)),
         dropped=tuple(encoder.dropped),
         discount=task.discount if task else None,
+        time_limit=min([*limits, task.max_steps] if task else limits, default=None),
         compiled=compiled,
         notes=notes,
         state_key=state_key,
@@ -105,11 +108,3 @@ def _state_parts(
             f"its info now has {', '.join(map(repr, info)) or 'nothing'}."
         )
     return {name: tuple(np.shape(leaf)[batched:]) for name, leaf in state_leaves(info, key)}
-
-
-def _vector_notes(env: Any) -> Iterator[str]:
-    if declared_mode(env) is None:
-        yield (
-            "this batched environment does not say when it resets, so Gymnasium's default is assumed. "
-            f"If it is not {AutoresetMode.NEXT_STEP}, set its metadata['autoreset_mode']."
-        )

@@ -1,13 +1,18 @@
-"""Versions of the rules by which spaces are read. A stored run keeps the rules that it was trained with."""
+"""Versions of the rules by which environments are read. A stored run keeps those that it was trained with.
+
+SECOND: half-bounded actions start at their bound, masks are found outside `info["action_mask"]`, a board's
+channels are told by its shape, numbers count from a far bound, and pixels are clipped to their bounds.
+
+THIRD: pixels are not clipped, MiniGrid keeps the bounds that it declares, the last move of a POPGym game
+terminates, and what could not be scored as it was trained is refused.
+"""
 
 from typing import Any
 
 from gymnasium import Space
 
-# Since FIRST: half-bounded actions start at their bound, masks are found outside `info["action_mask"]`,
-# a board's channels are told by its shape, pixels stay within [0, 1], and numbers count from a far bound.
-# Since SECOND: the last move of a POPGym game is a termination.
-FIRST, SECOND, LATEST = 1, 2, 3
+FIRST, SECOND, THIRD = 1, 2, 3
+LATEST = THIRD
 
 
 def reading_of(space: Space[Any]) -> int:

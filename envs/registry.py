@@ -22,9 +22,10 @@ from .readings import FIRST, SECOND
 from .recipes import EnvRecipe as EnvRecipe
 from .recipes import parse_kwargs as parse_kwargs
 from .recipes import recipe_for as recipe_for
-from .suites import registered, with_true_ends, with_true_minigrid_bounds
+from .suites import registered, with_minigrid_bounds, with_true_ends
 from .tasks import Task, is_task, make_task, tabular_task, task_env
 from .user_code import import_once
+from .vectors import adapt_slots
 from .wrappers import apply_wraps
 
 _in_use: set[int] = set()  # the ids of borrowed environments
@@ -69,13 +70,11 @@ def build(recipe: EnvRecipe, size: Size, render_mode: str | None = None, state_k
     task = find_task(recipe)
     env = task_env(task, render_mode, state_key) if task else _construct(recipe, source, size, render_mode)
     try:
-        if recipe.reading > SECOND:
-            if not is_vector(env):
-                env = with_true_ends(env)
-            elif isinstance(base := getattr(env, "unwrapped", env), gym.vector.SyncVectorEnv):
-                base.envs = [with_true_ends(each) for each in base.envs]
+        env = _adapted(env, recipe)
         if wraps and not task and not is_vector(env):
-            env = _adapted(env, recipe)
+            # One category for each of 256 values would be vast, and a code past the bounds is an error there.
+            if recipe.reading == SECOND or (recipe.reading > SECOND and "categories" in recipe.wraps):
+                env = with_minigrid_bounds(env, recipe.reading)
             with suppress(UsageError):  # a wrapper may be there to hide the very part that cannot be encoded
                 env = CheckObservation(env)
         for name, wrap in zip(recipe.wraps, wraps, strict=True):
@@ -83,7 +82,8 @@ def build(recipe: EnvRecipe, size: Size, render_mode: str | None = None, state_k
                 raise UsageError(f"--wrap {wrap} is for single environments. Wrap those inside the batch.")
             with blaming(f"the wrapper {name}"):
                 env = apply_wraps(env, [wrap]) if isinstance(wrap, str) else _checked(wrap(env), name)
-        return env if is_vector(env) else _adapted(env, recipe)
+            env = _adapted(env, recipe)
+        return with_minigrid_bounds(env, SECOND) if recipe.reading == SECOND and not is_vector(env) else env
     except BaseException:
         release(recipe, env)
         raise
@@ -101,8 +101,13 @@ def release(recipe: EnvRecipe, env: Any) -> None:
         close_env(env)
 
 
-def _adapted(env: gym.Env[Any, Any], recipe: EnvRecipe) -> gym.Env[Any, Any]:
-    return env if recipe.reading == FIRST else with_mask_in_info(with_true_minigrid_bounds(env))
+def _adapted(env: Any, recipe: EnvRecipe) -> Any:
+    if is_vector(env):
+        adapt_slots(env, lambda each: _adapted(each, recipe))
+        return env
+    if recipe.reading > SECOND:
+        env = with_true_ends(env)
+    return env if recipe.reading == FIRST else with_mask_in_info(env)
 
 
 def _construct(recipe: EnvRecipe, source: Any, size: Size, render_mode: str | None) -> Any:
@@ -129,7 +134,7 @@ def _construct(recipe: EnvRecipe, source: Any, size: Size, render_mode: str | No
             raise UsageError(f"cannot build {recipe.name}: {cause}. Check --env-kwargs.") from None
         raise env_error(f"building {recipe.name}", error, recipe.kwargs) from None
     if recipe.reading == FIRST and isinstance(env, gym.Env) and recipe.name.split(":")[-1] in gym.registry:
-        env = with_true_minigrid_bounds(env, any_view=True)
+        env = with_minigrid_bounds(env, FIRST)
     return _checked(env, recipe.name)
 
 

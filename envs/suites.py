@@ -1,17 +1,21 @@
-"""Registered Gymnasium ids, with the suites that provide them imported on demand."""
+"""Registered Gymnasium ids, the suites that provide them, and what those suites misreport."""
 
 import difflib
 import functools
 import importlib
 import importlib.util
 import os
+import sys
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from .errors import UsageError, command_name
+from .readings import FIRST, SECOND
+from .stacks import Transparent, base_of, comes_from
 from .tasks import TASK_NAMES
 
 # id prefix: (module that registers it, what to install)
@@ -22,9 +26,9 @@ _SUITES = {
     "ALE/": ("ale_py", "ale-py"),
 }
 # These games are over after a fixed number of moves, which POPGym reports as a truncation.
-_FINITE_GAMES = {
+_FINITE_GAMES = [
     f"popgym.envs.{game}" for game in ("multiarmed_bandit", "battleship", "concentration", "minesweeper")
-}
+]
 
 
 def _import_suite(module: str) -> bool:
@@ -67,7 +71,7 @@ def registered(name: str) -> Callable[..., Any]:
     return functools.partial(gym.make, spec, disable_env_checker=True)
 
 
-class _GameOver(gym.Wrapper[Any, Any, Any, Any]):
+class _GameOver(Transparent):
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated or truncated, False, info
@@ -75,7 +79,7 @@ class _GameOver(gym.Wrapper[Any, Any, Any, Any]):
 
 def with_true_ends(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
     """A finite game's last move terminates. The change lies beneath all wrappers, so time limits truncate."""
-    if isinstance(env, _GameOver) or not _FINITE_GAMES & {k.__module__ for k in type(env.unwrapped).__mro__}:
+    if isinstance(env, _GameOver) or not comes_from(env.unwrapped, *_FINITE_GAMES):
         return env
     if not isinstance(env, gym.Wrapper):
         return _GameOver(env)
@@ -83,24 +87,32 @@ def with_true_ends(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
     return env
 
 
-def with_true_minigrid_bounds(env: gym.Env[Any, Any], any_view: bool = False) -> gym.Env[Any, Any]:
-    """MiniGrid declares 0 to 255 for codes that end at 10, so rescaling by that would all but erase them."""
-    if not any(kind.__module__.startswith("minigrid.") for kind in _ancestry(env.unwrapped, any_view)):
-        return env
+def only_ends_games(batch: Any) -> bool:
+    """Whether each truncation of a batch that is out of `with_true_ends`'s reach is a game's last move."""
+    if not (isinstance(base := base_of(batch), gym.vector.AsyncVectorEnv) and "popgym" in sys.modules):
+        return False
+    with closing(base.env_fns[0]()) as slot:
+        return comes_from(slot.unwrapped, *_FINITE_GAMES) and not slot.has_wrapper_attr("_max_episode_steps")
+
+
+def with_minigrid_bounds(env: gym.Env[Any, Any], reading: int) -> gym.Env[Any, Any]:
+    """With the largest of MiniGrid's codes as bounds, where it declares 255."""
     space: Any = env.observation_space
     image, nested = _image_of(env), isinstance(space, gym.spaces.Dict)
-    if not (nested and image is not space if any_view else _shows_codes(env)):
+    if reading == FIRST:
+        applies = type(env.unwrapped).__module__.startswith("minigrid.") and image is not space
+    else:
+        applies = comes_from(env.unwrapped, "minigrid") and _shows_codes(env)
+    if not applies:
         return env
     constants = importlib.import_module("minigrid.core.constants")
     codes = (constants.OBJECT_TO_IDX, constants.COLOR_TO_IDX, constants.STATE_TO_IDX)
-    high = np.broadcast_to(np.array([max(code.values()) for code in codes], np.uint8), image.shape)
-    image = gym.spaces.Box(0, high.copy(), dtype=np.uint8)
+    high = np.array([max(code.values()) for code in codes], np.uint8)
+    if reading > SECOND:
+        high[2] = 3  # the full view keeps the agent's heading among the states
+    image = gym.spaces.Box(0, np.broadcast_to(high, image.shape).copy(), dtype=np.uint8)
     bounded = gym.spaces.Dict({**space.spaces, "image": image}) if nested else image
     return gym.wrappers.TransformObservation(env, lambda observation: observation, bounded)
-
-
-def _ancestry(base: Any, own_class_only: bool) -> tuple[type, ...]:
-    return (type(base),) if own_class_only else type(base).__mro__
 
 
 def _image_of(env: Any) -> Any:

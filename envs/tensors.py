@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .actions import ActionDecoder
 from .contract import ContractError
+from .masks import flat_mask
 from .observations import ObservationEncoder
 
 
@@ -103,3 +104,24 @@ class TensorDecoder(nn.Module):
         else:
             values = actions + self.starts
         return values.to(self.dtype).reshape(actions.shape[0], *self.shape)
+
+
+def by_slot(value: Any) -> bool:
+    """Whether it has an object, or None, for each environment, as opposed to being arrays of all."""
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object)
+
+
+def batch_mask(mask: Any, decoder: ActionDecoder, device: torch.device) -> Tensor:
+    """`ActionDecoder.write_mask` for a batch: bool `[B, sum(choices)]`."""
+    size = sum(decoder.choices)
+    if by_slot(mask):
+        rows = [None if row is None else flat_mask(row) for row in mask]
+        blank = next(np.zeros_like(row) for row in rows if row is not None)
+        mask = np.stack([blank if row is None else row for row in rows])
+    parts = [as_tensor(part, device) for part in (mask if isinstance(mask, tuple) else [mask])]
+    flat = torch.cat([part.flatten(1) for part in parts], 1)
+    if isinstance(decoder.space, spaces.MultiBinary) and 2 * flat.shape[1] == size:
+        flat = torch.stack([flat != 1, flat != 0], 2).flatten(1)
+    if flat.shape[1] != size:
+        raise ContractError(f"the action mask has {flat.shape[1]} entries for each observation, not {size}")
+    return flat.bool()

@@ -1,27 +1,29 @@
 """Environments that are already batched, in NumPy or in torch, as a `Batch`."""
 
+import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from .actions import ActionDecoder
-from .batch import InfoTotals, Step, TrueState, Unsaved
-from .contract import ContractError, blaming, reset_env, step_env
+from .batch import InfoTotals, Step
+from .contract import ContractError, blaming, step_env
 from .errors import UsageError
-from .infos import info_leaves, state_leaves, state_size
+from .global_streams import seed_global_streams
+from .gym_batch import GymBatch
+from .infos import info_leaves, state_leaves
 from .observations import ObservationEncoder
 from .probes import Probe
+from .readings import SECOND
 from .registry import EnvRecipe, Size, build, release
-from .tallies import Tally
-from .tensors import TensorDecoder, TensorEncoder, as_tensor
-from .vectors import declared_mode, resets_on_request, vector_mask
-from .wrappers import CopyObservation
+from .suites import only_ends_games
+from .tensors import TensorDecoder, TensorEncoder, as_tensor, batch_mask, by_slot
+from .vectors import declared_mode, mask_reader, reset_all, reset_some, resets_on_request
 
 # Reading a flag from a GPU waits for it, so there the checks are gathered over this many steps.
 CHECK_EVERY = 128
@@ -53,53 +55,71 @@ class _Vector:
         self.mode = declared_mode(env) or AutoresetMode.NEXT_STEP
         if self.mode == AutoresetMode.NEXT_STEP and resets_on_request(env):
             self.mode = AutoresetMode.DISABLED
-        base = getattr(env, "unwrapped", env)
-        if self.mode == AutoresetMode.SAME_STEP and isinstance(base, SyncVectorEnv):
-            # It does not copy final observations, so an environment that reuses its array would lose them.
-            base.envs = [
-                each if type(each) is CopyObservation else CopyObservation(each) for each in base.envs
-            ]
+        self.truncation_terminates = reading > SECOND and only_ends_games(env)
+        self.read_masks = mask_reader(env)
         self.encoder = ObservationEncoder(env.single_observation_space, reading)
         self.decoder = ActionDecoder(env.single_action_space, reading)
-        self.encode, self.decode = (
-            TensorEncoder(self.encoder).to(device),
-            TensorDecoder(self.decoder).to(device),
-        )
+        self.encode = TensorEncoder(self.encoder).to(device)
+        self.decode = TensorDecoder(self.decoder).to(device)
         self.nowhere = torch.zeros(self.count, dtype=torch.bool, device=device)
         self.unseen_end = self.nowhere  # where a time limit came with no final observation
 
-    def reset(self, seeds: list[int]) -> _View:
-        listed = hasattr(getattr(self.env, "unwrapped", None), "env_fns")  # others take one seed
-        observation, info = reset_env(self.env, seeds if listed else seeds[0])
+    def reset(self, seeds: list[int]) -> tuple[Tensor, ...]:
+        observation, info = reset_all(self.env, seeds)
         self.home = _home(observation)
+        self.reset_keys = {key for key, *_ in info_leaves(info)}
         self.view, self.waiting = self._read(observation, info), self.nowhere
-        return self.view
+        self.infos: list[tuple[Mapping[str, Any], set[str]]] = []
+        return *self.view, *self.view[:2], self.nowhere.float(), *[self.nowhere] * 3
 
-    def step(self, actions: Tensor) -> tuple[_View, _View, Tensor, Tensor, Tensor, Tensor, Mapping[str, Any]]:
-        """The view to act on, the successor, reward, terminated, truncated, idle, and the step's `info`."""
+    def step(self, actions: Tensor) -> tuple[Tensor, ...]:
+        """The view to act on, the successor and its state, the reward, terminated, truncated and idle."""
         observation, reward, *flags, info = step_env(self.env, self._outward(self.decode(actions)))
         reward = self._column("reward", reward).float()
         terminated, truncated = (self._column("an end flag", flag) != 0 for flag in flags)
         ended, idle = terminated | truncated, self.waiting
+        if self.truncation_terminates:
+            terminated, truncated = ended, self.nowhere
         successor = view = self._read(observation, info)
         final = next((info[key] for key in ("final_obs", "final_observation") if key in info), None)
         if final is not None:
             self.mode = AutoresetMode.SAME_STEP
+        self.infos = [(info, set())]
         if self.mode == AutoresetMode.NEXT_STEP:
             ended = self.waiting = ended & ~idle
             reward, terminated, truncated = reward.masked_fill(idle, 0), terminated & ~idle, truncated | idle
             view = view._replace(mask=view.mask | ended[:, None])
         elif self.mode == AutoresetMode.SAME_STEP:
-            info = info["final_info"] if isinstance(info.get("final_info"), Mapping) else info
+            last_info = info["final_info"] if isinstance(info.get("final_info"), Mapping) else {}
+            if last_info or final is not None:  # then what `reset` reports too is the next episode's
+                self.infos = [(last_info, set()), (info, self.reset_keys)]
             if final is None:
                 self.unseen_end = self.unseen_end | (truncated & ~terminated)
-            last = self.view if final is None else _View(self._final(final), self._state(info), view.mask)
+                last = self.view
+            else:
+                last = _View(self._final(final), self._state(last_info or info), view.mask)
             successor = last.where(ended, view)
         elif ended.any():
-            chosen = self._outward(ended.clone())
-            view = self._read(*reset_env(self.env, None, options={"reset_mask": chosen})).where(ended, view)
+            view = self._read(*reset_some(self.env, self._outward(ended.clone()))).where(ended, view)
         self.view = view
-        return view, successor, reward, terminated, truncated, idle, info
+        return *view, *successor[:2], reward, terminated, truncated, idle
+
+    def numbers(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """What the last step's `info` says of the episodes that it ended, and for which slots."""
+        seen: set[str] = set()
+        shapes = (self.count,), (self.count, 1)
+        for info, skipped in self.infos:
+            for key, value, reported in info_leaves(info):
+                if isinstance(value, np.ndarray) and value.dtype == object:  # as a batch keeps np.bool_
+                    value = np.array([each if isinstance(each, np.bool_) else np.nan for each in value.flat])
+                numeric = isinstance(value, Tensor) or (
+                    isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
+                )
+                if numeric and value.shape in shapes and key not in seen | skipped:
+                    seen.add(key)
+                    values = self._column(key, value).double()
+                    given = ~self.nowhere if reported is None else self._column(key, reported).bool()
+                    yield key, values, given & values.isfinite()
 
     def _outward(self, tensor: Tensor) -> Any:
         return tensor.cpu().numpy() if self.home is None else tensor.to(self.home)
@@ -119,32 +139,22 @@ class _Vector:
     def _state(self, info: Mapping[str, Any]) -> Tensor:
         if not self.found.state_key:
             return torch.zeros(self.count, 0, device=self.device)
-        leaves = state_leaves(info, self.found.state_key)
-        return torch.cat(
-            [as_tensor(leaf, self.device).reshape(self.count, -1).float() for _, leaf in leaves], 1
-        )
+        leaves = [as_tensor(leaf, self.device) for _, leaf in state_leaves(info, self.found.state_key)]
+        return torch.cat([leaf.reshape(self.count, -1).float() for leaf in leaves], 1)
 
     def _mask(self, observation: Any, info: dict[str, Any]) -> Tensor:
         if not self.found.layout.masked:
             return self.nowhere.new_zeros(self.count, 0)
-        given, size = vector_mask(self.env, observation, info), sum(self.decoder.choices)
-        if given is None:
-            if self.mode == AutoresetMode.SAME_STEP:
-                raise ContractError("the action mask must come with every reset and step, or with none")
-            return self.nowhere.new_zeros(self.count, size)  # which is an error unless every episode ended
-        if isinstance(given, np.ndarray) and given.dtype == object:  # a tuple for each slot
-            given = [np.zeros(size) if row is None else np.hstack(row) for row in given]
-        parts = given if isinstance(given, tuple) else (given,)
-        mask = torch.cat([as_tensor(part, self.device).reshape(self.count, -1) for part in parts], 1)
-        if isinstance(self.decoder.space, spaces.MultiBinary) and 2 * mask.shape[1] == size:
-            mask = torch.stack([mask != 1, mask != 0], 2).flatten(1)
-        if mask.shape[1] != size:
-            raise ContractError(f"the action mask has {mask.shape[1]} entries, not {size}")
-        return mask != 0
+        if given := self.read_masks(observation, info):
+            masks = [batch_mask(mask, self.decoder, self.device) for mask in given]
+            return functools.reduce(torch.logical_and, masks)
+        if self.mode == AutoresetMode.SAME_STEP:
+            raise ContractError("the action mask must come with every reset and step, or with none")
+        return self.nowhere.new_zeros(self.count, sum(self.decoder.choices))  # an error unless all have ended
 
     def _final(self, final: Any) -> Tensor:
         """Gymnasium gives an observation for each slot that ended; batched simulators give a whole batch."""
-        if not (isinstance(final, list) or (isinstance(final, np.ndarray) and final.dtype == object)):
+        if not by_slot(final):
             return self.encode(final)
         encoded = np.zeros((self.count, self.encoder.size), np.float32)
         for observation, row in zip(final, encoded, strict=True):
@@ -161,131 +171,90 @@ def _home(value: Any) -> torch.device | None:
     return value.device if isinstance(value, Tensor) else None
 
 
-class VectorBatch(Unsaved):
+class VectorBatch(GymBatch):
     """Each member has batched environments of its own, unless the user gave one instance for all."""
 
-    def __init__(self, recipe: EnvRecipe, found: Probe, shape: tuple[int, int], device: torch.device) -> None:
+    def __init__(
+        self, recipe: EnvRecipe, found: Probe, shape: tuple[int, int], device: torch.device, seed: int
+    ) -> None:
         found.envs_per_member(*shape, exact=True)
-        self.recipe, self.layout, self.shape, self.steps = recipe, found.layout, shape, 0
+        super().__init__(found, shape, device, device)
+        self.name, self._warned = recipe.name, False
         slots, size = shape[0] * shape[1], found.size or shape[1]
-        self._vectors: list[_Vector] = []
-        try:
-            for _ in range(slots // size):
-                self._vectors.append(_Vector(build(recipe, Size(size)), recipe.reading, found, device))
-                if self._vectors[-1].count != size:
-                    raise UsageError(
-                        f"{recipe.name} gave {self._vectors[-1].count} environments, not {size}."
-                    )
-        except BaseException:
-            self.close()
-            raise
-        self._rows = [slice(start, start + size) for start in range(0, slots, size)]
-
-        def blank(*sizes: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.zeros(*shape, *sizes, dtype=dtype, device=device)
-
-        features, states = self.layout.observation_size, state_size(found.state_parts)
-        choices = self.layout.choices if self.layout.masked else ()
-        terminated, truncated, idle = (blank(dtype=torch.bool) for _ in range(3))
-        mask = blank(sum(choices), dtype=torch.bool)
-        self._step = Step(
-            blank(features), blank(features), blank(), terminated, truncated, mask if choices else None
-        )
-        truth = TrueState(blank(states), blank(states), found.state_parts)
-        self.true_state = truth if found.state_key else None
-        waits = self._vectors[0].mode == AutoresetMode.NEXT_STEP
-        self.idle = idle if waits else None
-        observation, successor, reward = self._step[:3]
-        outputs = (
-            observation,
-            truth.current,
-            mask,
-            successor,
-            truth.successor,
-            reward,
-            terminated,
-            truncated,
-            idle,
-        )
-        self._outputs = [tensor.flatten(0, 1) for tensor in outputs]
-        self._choices, self._tally = choices, Tally(shape, device)
-        self._first = torch.ones(slots, dtype=torch.bool, device=device)
+        self._vectors: list[tuple[_Vector, slice]] = []
+        with self._opening(seed) as stack:
+            for start in range(0, slots, size):
+                env = build(recipe, Size(size))
+                stack.callback(release, recipe, env)
+                if env.num_envs != size:
+                    raise UsageError(f"{recipe.name} gave {env.num_envs} environments, not {size}.")
+                vector = _Vector(env, recipe.reading, found, device)
+                self._vectors.append((vector, slice(start, start + size)))
+        if self._vectors[0][0].mode == AutoresetMode.NEXT_STEP:
+            self.idle = torch.zeros(shape, dtype=torch.bool, device=device)
         self._faults = torch.zeros(len(_FAULTS), slots, dtype=torch.bool, device=device)
-        self._warned = False
+        # For each slot: the step at which its episode began, and the length of its longest.
+        self._began, self._longest = torch.zeros(2, slots, dtype=torch.int64, device=device)
 
-    def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
-        flat = [seed % 2**31 for row in seeds for seed in row]
+    def _reset(self, seeds: list[int]) -> Step:
         self.steps = 0
-        self._first.fill_(True)
-        self._tally.take()
-        for tensor in (*self._outputs, self._faults):
-            tensor.zero_()
-        return self._each(lambda vector, rows: vector.reset(flat[rows]))
+        self._began.zero_()
+        self._faults.zero_()
+        seed_global_streams(seeds[0])
+        return self._each(lambda vector, rows: vector.reset(seeds[rows]))
 
     @torch.no_grad()
     def step(self, actions: Tensor) -> Step:
         self.steps += 1
-
-        def advance(vector: _Vector, rows: slice) -> Sequence[Tensor]:
-            view, successor, reward, terminated, truncated, idle, info = vector.step(
-                actions.flatten(0, 1)[rows]
-            )
-            ended = (terminated | truncated) & ~idle
-            if info and (not ended.is_cpu or ended.any()):
-                self._count(info, ended, rows)
-            self._first[rows] &= ~ended
-            return *view, *successor[:2], reward, terminated, truncated, idle
-
-        return self._each(advance)
+        return self._each(lambda vector, rows: vector.step(actions.flatten(0, 1)[rows]))
 
     def take_info(self, first_episodes: bool = False) -> InfoTotals:
         self._report()
-        return self._tally.take(first_episodes)
+        self.longest_episode = int(self._longest.max())
+        return super().take_info(first_episodes)
 
-    def close(self) -> None:
-        while self._vectors:
-            release(self.recipe, self._vectors.pop().env)
-
-    def _each(self, call: Callable[[_Vector, slice], Sequence[Tensor]]) -> Step:
-        with blaming(f"{self.recipe.name}, step {self.steps}"):
-            for vector, rows in zip(self._vectors, self._rows, strict=True):
-                for output, result in zip(self._outputs, call(vector, rows), strict=False):
-                    output[rows] = result
-        observation, state, mask, successor, next_state, reward = self._outputs[:6]
+    def _each(self, call: Callable[[_Vector, slice], tuple[Tensor, ...]]) -> Step:
+        with blaming(f"{self.name}, step {self.steps}"):
+            results = zip(*(call(vector, rows) for vector, rows in self._vectors), strict=True)
+        observation, state, mask, successor, next_state, reward, *flags = map(torch.cat, results)
+        terminated, truncated, idle = flags
+        ended = (terminated | truncated) & ~idle
+        if not ended.is_cpu or ended.any():
+            self._count(ended)
         self._faults[0] |= ~(observation.isfinite() & successor.isfinite()).all(1)
         self._faults[1] |= ~reward.isfinite()
-        for part in mask.split(self._choices, 1) if self._choices else ():
+        for part in mask.split(self.layout.choices, 1) if self.layout.masked else ():
             self._faults[2] |= ~part.any(1)
         if self.true_state:
             self._faults[3] |= ~(state.isfinite() & next_state.isfinite()).all(1)
+            self._show_state(state, next_state)
+        if self.idle is not None:
+            self.idle.copy_(idle.view(self.shape))
         if reward.is_cpu or self.steps % CHECK_EVERY == 0:
             self._report()
-        return self._step
+        flat = (observation, successor, reward, terminated, truncated, mask)
+        *tensors, mask = (tensor.unflatten(0, self.shape) for tensor in flat)
+        return Step._make([*tensors, mask if self.layout.masked else None])
 
-    def _count(self, info: Mapping[str, Any], ended: Tensor, rows: slice) -> None:
-        for key, value, reported in info_leaves(info):
-            numeric = isinstance(value, Tensor) or (
-                isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
-            )
-            if not numeric or value.shape not in (ended.shape, (*ended.shape, 1)):
-                continue
-            if (table := self._tally.table(key)) is not None:
-                values = as_tensor(value, ended.device).double().flatten()
-                counted = ended & values.isfinite()
-                if reported is not None:
-                    counted &= as_tensor(reported, ended.device).bool()
-                chosen = torch.stack([counted, counted & self._first[rows]])
-                table[:, :, rows] += torch.stack([torch.where(chosen, values, 0), chosen], 1)
+    def _count(self, ended: Tensor) -> None:
+        for vector, rows in self._vectors:
+            for key, values, reported in vector.numbers():
+                if (table := self._table(key)) is not None:
+                    counted = ended[rows] & reported
+                    chosen = torch.stack([counted, counted & (self._began[rows] == 0)])
+                    table[:, :, rows] += torch.stack([torch.where(chosen, values, 0), chosen], 1)
+        self._longest = self._longest.maximum((self.steps - self._began) * ended)
+        self._began = self._began.masked_fill(ended, self.steps)
 
     def _report(self) -> None:
         if self._faults.any():
             fault, slot = self._faults.nonzero()[0].tolist()
-            with blaming(f"{self.recipe.name}, environment {slot}, by step {self.steps}"):
+            with blaming(f"{self.name}, environment {slot}, by step {self.steps}"):
                 raise ContractError(_FAULTS[fault])
-        if not self._warned and any(vector.unseen_end.any() for vector in self._vectors):
+        if not self._warned and any(vector.unseen_end.any() for vector, _ in self._vectors):
             self._warned = True
             warnings.warn(
-                f"{self.recipe.name} gives no final observation at a time limit, so values bootstrap from "
+                f"{self.name} gives no final observation at a time limit, so values bootstrap from "
                 "the one before. Have it return info['final_obs'].",
                 stacklevel=1,
             )

@@ -233,13 +233,6 @@ class Faulty(gym.Env):
         return observation, reward, self.steps % 20 == 0, False, info
 
 
-class GlobalRandom(Counter):
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        np.random.RandomState(seed)  # refuses more than 32 bits
-        return np.random.rand(1).astype(np.float32), {}
-
-
 class Walk(gym.Env):
     """Walks from a random start by its actions. Its `info` has the position, and a score at the end."""
 

@@ -1,18 +1,17 @@
 """Playing fresh episodes with a network whose weights and statistics stay as they are."""
 
-import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lambda_discrepancy.envs.batch import Batch, Step
 from lambda_discrepancy.envs.batching import Probe, make_batch
+from lambda_discrepancy.envs.global_streams import global_streams
 from lambda_discrepancy.envs.registry import EnvRecipe
 
 from ..algorithm.trainer import Trainer
@@ -51,8 +50,12 @@ def score_network(
     info: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, len(members), dtype=torch.float64))
     # A step is too small to share out, and threads that compete with a run for its cores would stall.
     threads = torch.get_num_threads() if found.layout.images else 1
-    batch = make_batch(recipe, found, len(members), width, device)
-    with closing(batch), using_threads(threads, for_torch=True):
+    seed = derive_seeds(members[0].seed, Purpose.EVALUATION_ENVIRONMENTS, 1, options.seed)[0]
+    with (
+        global_streams(seed),
+        closing(make_batch(recipe, found, len(members), width, device, seed=seed)) as batch,
+        using_threads(threads, for_torch=True),
+    ):
         for index, left in enumerate(range(options.episodes, 0, -width)):
             context = (Purpose.EVALUATION_ENVIRONMENTS, width, options.seed, index)
             seeds = [derive_seeds(member.seed, *context) for member in members]
@@ -76,7 +79,7 @@ def score_network(
 def score_trainer(trainer: Trainer, recipe: EnvRecipe, found: Probe) -> list[dict[str, float]]:
     """Each member's `eval/` scalars, on the same episodes every time. Training goes on as if without."""
     options = EvaluationOptions(episodes=trainer.config.eval_episodes, seed=_SEED_DURING_TRAINING)
-    with using(trainer.kernels), _global_streams_kept(trainer.device):
+    with using(trainer.kernels):
         found = replace(found, state_key=None)
         records = score_network(trainer.network, trainer.members, recipe, found, options)
     return [
@@ -84,16 +87,6 @@ def score_trainer(trainer: Trainer, recipe: EnvRecipe, found: Probe) -> list[dic
         | {f"eval/info/{key}": value for key, value in record["info"].items()}
         for record in records
     ]
-
-
-@contextmanager
-def _global_streams_kept(device: torch.device) -> Iterator[None]:
-    """The environments of training may draw from these too."""
-    python, numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] * (device.type == "cuda")):
-        yield
-    random.setstate(python)
-    np.random.set_state(numpy)
 
 
 @torch.no_grad()

@@ -105,7 +105,7 @@ def _frames() -> list[FrameType]:
 
 
 def _is_environment(frame: FrameType) -> bool:
-    return frame.f_code.co_qualname in ("GymBatch.step", "VectorBatch.step")
+    return frame.f_code.co_qualname in ("GroupBatch.step", "VectorBatch.step")
 
 
 def _is_foreign(frame: FrameType) -> bool:

@@ -1,11 +1,14 @@
 import multiprocessing
+import random
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 from lambda_discrepancy.envs.errors import EnvError
+from lambda_discrepancy.envs.global_streams import global_streams
 from tests.support import batch_of
 from tests.toys import toy
 
@@ -36,17 +39,38 @@ def test_workers_play_the_same_episodes_as_the_main_process():
     assert histories[0] == histories[1]
 
 
-@pytest.mark.parametrize("workers", [0, 3])
-def test_environments_that_use_numpys_global_stream_differ_and_repeat(workers):
-    np.random.seed(5)
+class Lottery(gym.Env):
+    """Shows a draw from each global stream, and one that its constructor made."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (4,)), gym.spaces.Discrete(2)
+
+    def __init__(self):
+        self.built = np.random.rand()
+
+    def reset(self, *, seed=None, options=None):
+        np.random.RandomState(seed)  # refuses more than 32 bits
+        return np.float32([*global_draws(), self.built]), {}
+
+
+def global_draws():
+    return random.random(), np.random.rand(), torch.rand(()).item()
+
+
+@pytest.mark.parametrize("form", [0, 3, gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+def test_environments_that_use_the_global_streams_differ_and_repeat(form):
+    env, workers = (Lottery, form) if isinstance(form, int) else (lambda: form([Lottery] * 3), 0)
     starts = []
-    for _ in range(2):
-        with closing(batch_of(toy("GlobalRandom"), 1, 3, workers)) as batch:
-            callers_next_draw = np.random.RandomState()
-            callers_next_draw.set_state(np.random.get_state())
-            starts.append(batch.reset([[2**62, 1, 2]]).observation.flatten().tolist())
-        assert np.random.rand() == callers_next_draw.rand()
-    assert starts[0] == starts[1] and len(set(starts[0])) == 3
+    for callers_seed, seeds in enumerate([[2**62, 1, 2], [2**62, 1, 2], [3, 4, 5]]):
+        with global_streams(callers_seed):
+            undisturbed = global_draws()
+        with global_streams(callers_seed):
+            with closing(batch_of(env, 1, 3, workers)) as batch:
+                starts.append(batch.reset([seeds]).observation[0].clone())
+            assert global_draws() == undisturbed
+    assert torch.equal(starts[0], starts[1])
+    assert all(len(stream.unique()) == 6 for stream in torch.cat(starts[1:]).T[:3])
+    if form is not gym.vector.AsyncVectorEnv:  # whose constructors run before anything can reach them
+        assert len(starts[0][:, 3].unique()) == 3
 
 
 def failure(fault, workers):

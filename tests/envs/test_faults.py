@@ -7,6 +7,7 @@ import resource
 import signal
 import sys
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from lambda_discrepancy.envs.observations import ObservationEncoder
 from lambda_discrepancy.envs.pomdp import parse_pomdp
 from lambda_discrepancy.envs.registry import EnvRecipe, make_env, parse_kwargs, recipe_for
 from lambda_discrepancy.envs.rendering import frame, make_rendering_env
+from lambda_discrepancy.envs.space_records import describe
 from lambda_discrepancy.envs.tasks import tabular_task
 from tests.envs.first_reading import worlds
 from tests.support import CPU, batch_of
@@ -100,6 +102,76 @@ def test_masks_are_found_in_the_usual_places(place, form):
     assert legal == [4, 3, 2, 1, 4, 3]
 
 
+class Restricted(gym.Wrapper):
+    """Allows the first `count` of four actions, and says so in one of the usual places."""
+
+    def __init__(self, env, place, count):
+        super().__init__(env)
+        self.place, self.legal = place, (np.arange(4) < count).astype(np.int8)
+        if place == "observation":
+            self.observation_space = spaces.Dict(x=spaces.Discrete(1), action_masks=spaces.MultiBinary(4))
+        if place == "method":
+            self.action_masks = lambda: self.legal
+
+    def mark(self, observation, *rest):
+        if self.place == "observation":
+            observation = observation | {"action_masks": self.legal}
+        return observation, *rest[:-1], rest[-1] | ({self.place: self.legal} if "mask" in self.place else {})
+
+    def reset(self, **options):
+        return self.mark(*self.env.reset(**options))
+
+    def step(self, action):
+        return self.mark(*self.env.step(action))
+
+
+class Room(gym.Env):
+    observation_space, action_space, doors = spaces.Dict(x=spaces.Discrete(1)), spaces.Discrete(4), 4
+
+    def reset(self, *, seed=None, options=None):
+        return {"x": 0}, {}
+
+    def step(self, action):
+        return {"x": 0}, 0, False, False, {}
+
+
+def legal_counts(env, wraps=()):
+    recipe = recipe_for(env, wraps=wraps)
+    with closing(make_batch(recipe, probe(recipe), 1, 1, CPU)) as batch:
+        return {int(batch.reset([[0]]).mask.sum()), int(batch.step(ZEROS).mask.sum())}
+
+
+PLACES = ["action_mask", "action_masks", "method", "observation"]
+
+
+@pytest.mark.parametrize("inner", PLACES)
+@pytest.mark.parametrize("outer", PLACES)
+def test_a_wrappers_mask_overrides_the_environments(inner, outer):
+    def masked():
+        return Restricted(Room(), inner, 3)
+
+    stricter = partial(Restricted, place=outer, count=2)
+    assert legal_counts(masked, [stricter]) == legal_counts(masked, [stricter, "flicker:1"]) == {2}
+    assert legal_counts(lambda: stricter(masked())) == {2}
+    assert legal_counts(lambda: gym.vector.SyncVectorEnv([lambda: stricter(masked())])) == {2}
+
+
+def test_masks_of_a_batch_and_of_its_wrapper_all_hold():
+    class Stricter(gym.vector.VectorWrapper):
+        def action_masks(self):
+            return np.array([[0, 1, 1, 1]])
+
+    def slot():
+        return Restricted(Restricted(Room(), "action_mask", 3), "method", 2)
+
+    assert legal_counts(lambda: gym.vector.AsyncVectorEnv([slot])) == {2}
+    assert legal_counts(lambda: gym.vector.SyncVectorEnv([slot]), [Stricter]) == {1}
+
+
+def test_a_wrapper_reaches_the_attributes_of_what_it_wraps():
+    assert legal_counts(Room, [lambda env: Restricted(env, "method", env.doors - 1)]) == {3}
+
+
 @pytest.mark.parametrize("planes", [(17, 9, 9), (119, 8, 8), (2, 3, 3), (17, 6, 7), (14, 10, 9), (8, 16, 64)])
 def test_boards_are_read_in_either_order(planes):
     board = np.random.default_rng(0).random(planes, np.float32)
@@ -110,21 +182,41 @@ def test_boards_are_read_in_either_order(planes):
         assert np.array_equal(encoded(space, shown), board.ravel())
 
 
-@pytest.mark.parametrize("view", ["RGBImgPartialObs", "RGBImgObs", "FullyObs", "ImgObs"])
-def test_minigrids_views_fill_the_unit_range(view, monkeypatch, recwarn):
+def full_grid():
     wrappers = pytest.importorskip("minigrid.wrappers")
-    wrap = getattr(wrappers, f"{view}Wrapper")
-    spec = gym.envs.registration.EnvSpec("View-v0", lambda: wrap(gym.make("MiniGrid-Empty-5x5-v0")))
-    monkeypatch.setitem(gym.registry, spec.id, spec)
-    for recipe in (recipe_for(spec.id), recipe_for("MiniGrid-Empty-5x5-v0", wraps=[wrap])):
-        with closing(make_batch(recipe, probe(recipe), 1, 1, CPU)) as batch:
-            assert 0.75 < batch.reset([[0]]).observation[..., batch.layout.features :].max() <= 1
-    assert not any("clipped" in str(warning.message) for warning in recwarn)
+    return wrappers.ImgObsWrapper(wrappers.FullyObsWrapper(gym.make("MiniGrid-Empty-5x5-v0")))
 
 
-def test_pixels_past_their_bounds_are_clipped_with_a_notice():
-    with pytest.warns(UserWarning, match="clipped"):
-        assert encoded(spaces.Box(0, 1, (3, 4, 4)), np.full((3, 4, 4), 7.0)).max() == 1
+def views_while_turning(recipe):
+    with closing(make_batch(recipe, probe(recipe), 1, 1, CPU)) as batch:
+        batch.reset([[0]])
+        return torch.cat([batch.step(ZEROS).observation[0].clone() for _ in range(4)])
+
+
+def test_a_grid_arrives_by_its_declared_bounds_in_every_form():
+    env = full_grid()
+    env.reset(seed=0)
+    codes = np.stack([env.step(0)[0].transpose(2, 0, 1).ravel() for _ in range(4)])
+    for form in (full_grid, lambda: gym.vector.SyncVectorEnv([full_grid])):
+        np.testing.assert_allclose(views_while_turning(recipe_for(form)) * 255, codes, atol=1e-4)
+    stored = views_while_turning(replace(recipe_for(full_grid), reading=2))
+    np.testing.assert_allclose(stored, np.minimum(codes / np.repeat([10, 5, 2], 25), 1), atol=1e-6)
+
+
+def test_minigrids_codes_as_categories_are_few_and_keep_the_heading():
+    pytest.importorskip("minigrid")
+    views = views_while_turning(recipe_for(full_grid, wraps=["categories"]))
+    assert views.unique(dim=0).shape == (4, 25 * (11 + 6 + 4))
+
+
+@pytest.mark.parametrize(("reading", "brightest"), [(1, 7), (2, 1), (None, 7)])
+def test_pixels_past_their_bounds_stay_as_they_are(reading, brightest):
+    assert encoded(spaces.Box(0, 1, (3, 4, 4)), np.full((3, 4, 4), 7.0), reading).max() == brightest
+
+
+def test_images_of_another_scale_are_other_spaces():
+    narrow, wide = (spaces.Box(0, high, (5, 5, 3), np.uint8) for high in (10, 255))
+    assert describe(narrow, spaces.Discrete(2)) != describe(wide, spaces.Discrete(2))
 
 
 @pytest.mark.parametrize("method", ["__init__", "reset"])

@@ -14,6 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.errors import EnvError, UsageError
 from lambda_discrepancy.envs.registry import EnvRecipe, make_env, recipe_for
+from lambda_discrepancy.envs.wrappers import CopyObservation
 from tests.toys import Counter, Lonely, Strict, TensorWalk, Walk, toy
 
 CPU = torch.device("cpu")
@@ -37,6 +38,9 @@ FORMS = {
     "wrapped": partial(
         opened, partial(walks, SyncVectorEnv, "NextStep"), wraps=[gym.wrappers.vector.RecordEpisodeStatistics]
     ),
+    "listed": partial(
+        opened, partial(walks, SyncVectorEnv, "SameStep"), wraps=[gym.wrappers.vector.DictInfoToList]
+    ),
     **{f"sync {mode}": partial(opened, partial(walks, SyncVectorEnv, mode)) for mode in MODES},
     **{f"torch {mode}": partial(opened, TensorWalk, mode=mode) for mode in MODES},
 }
@@ -59,7 +63,7 @@ def test_every_form_plays_the_same_episodes(form, device):
                 else:
                     assert step.truncated[0, slot] and step.reward[0, slot] == 0
         totals = batch.take_info()
-        assert batch.take_info() == {}
+        assert batch.take_info() == {} and batch.longest_episode == 4 + (batch.idle is not None)
     for slot, length in enumerate((2, 3, 4)):
         places = [
             (100 * episode + 2 * time, time == length - 1) for episode in range(3) for time in range(length)
@@ -217,7 +221,8 @@ def first_end(batch):
 @pytest.mark.parametrize("game", ["MultiarmedBandit", "Battleship", "Concentration", "MineSweeper"])
 def test_the_last_move_of_a_popgym_game_terminates(game):
     name, kind = f"popgym-{game}Easy-v0", getattr(pytest.importorskip("popgym.envs"), f"{game}Easy")
-    for env in (name, kind, lambda num_envs: gym.make_vec(name, num_envs)):
+    batched = partial(gym.make_vec, name, vectorization_mode="async" if game == "Battleship" else "sync")
+    for env in (name, kind, lambda num_envs: batched(num_envs, disable_env_checker=True)):
         with opened(env) as batch:
             assert first_end(batch) == (True, False)
 
@@ -231,3 +236,69 @@ def test_a_time_limit_on_a_popgym_game_truncates_and_so_does_a_stored_run():
     stored = replace(recipe_for(name), reading=2)
     with closing(make_batch(stored, probe(stored), 1, 3, CPU)) as batch:
         assert first_end(batch) == (False, True)
+
+
+def test_a_batch_that_does_not_say_when_it_resets_is_refused():
+    def undeclared():
+        env = TensorWalk()
+        env.metadata = {}
+        return env
+
+    with pytest.raises(UsageError, match="autoreset_mode"):
+        probe(recipe_for(undeclared))
+    assert probe(replace(recipe_for(undeclared), reading=2)).batched
+
+
+def test_a_batch_that_would_lose_last_observations_is_refused():
+    with pytest.raises(UsageError, match="CopyObservation"):
+        probe(recipe_for(partial(walks, AsyncVectorEnv, "SameStep")))
+    copied = [lambda: CopyObservation(Walk())]
+    assert probe(recipe_for(lambda: AsyncVectorEnv(copied, autoreset_mode="SameStep"))).batched
+
+
+@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
+def test_running_statistics_are_refused_wherever_they_lie(name):
+    single, batched = getattr(gym.wrappers, name), getattr(gym.wrappers.vector, name)
+    for env, wraps in [
+        (Walk, [single, "delay:1"]),
+        (lambda: single(Walk()), ["delay:1"]),
+        (lambda: SyncVectorEnv([Walk]), [batched]),
+        (lambda: SyncVectorEnv([lambda: single(Walk())]), []),
+        (lambda: AsyncVectorEnv([lambda: single(Walk())]), []),
+    ]:
+        with pytest.raises(UsageError, match=f"^{name} keeps"):
+            probe(recipe_for(env, wraps=wraps))
+    frozen = single(Walk())
+    frozen.update_running_mean = False
+    assert probe(recipe_for(lambda: frozen)).layout.features == 1
+
+
+class WithoutFinalInfo(gym.vector.VectorWrapper):
+    def step(self, actions):
+        *result, info = self.env.step(actions)
+        return *result, {key: value for key, value in info.items() if key != "final_info"}
+
+
+@pytest.mark.parametrize("final_info", [True, False])
+def test_same_step_info_is_never_the_next_episodes(final_info):
+    wraps = [gym.wrappers.vector.RecordEpisodeStatistics, *[WithoutFinalInfo] * (not final_info)]
+    with opened(partial(walks, SyncVectorEnv, "SameStep"), wraps=wraps) as batch:
+        batch.reset([[0, 1, 2]])
+        for _ in range(4):
+            batch.step(torch.ones(1, 3, 1, dtype=torch.int64))
+        sums = {key: totals[0].tolist() for key, totals in batch.take_info(first_episodes=True).items()}
+    assert sums["episode/r"] == [[4, 6, 8]]
+    assert sums.get("is_success") == ([[1, 1, 1]] if final_info else None)
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_environments_in_a_batch_are_reset_without_options(kind):
+    class Picky(Counter):
+        def reset(self, *, seed=None, options=None):
+            assert options is None
+            return super().reset(seed=seed)
+
+    with opened(lambda: kind([partial(Picky, length=1)]), (1, 1)) as batch:
+        batch.reset([[0]])
+        step = batch.step(torch.zeros(1, 1, 1, dtype=torch.int64))
+    assert (step.successor.item(), step.observation.item()) == (1, 0)
