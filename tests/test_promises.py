@@ -23,9 +23,11 @@ FLAGS = {
         max-grad-norm anneal-lr no-anneal-lr normalize-observations no-normalize-observations scale-rewards
         no-scale-rewards time-limit-terminal no-time-limit-terminal log-every device workers threads kernels
         checkpoint-every keep-checkpoints max-minutes jobs part-size slurm rerun-best trust-env
-        anneal-entropy no-anneal-entropy defaults aux cumulants bonus ld-gradient traces window
+        anneal-entropy no-anneal-entropy aux cumulants bonus traces window
         entropy-target target-kl train-gamma shortcut no-shortcut precision
-        version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic""",
+        version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
+        config print-config raw-history no-raw-history bonus-per-dimension no-bonus-per-dimension
+        normalize-images no-normalize-images""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
         json plot csv video trace member parts env-kwargs wrap probe state-key export version""",
     analyze: """json seed plot policy lambdas gamma occupancy time-limit memory-bits seeds memory-steps

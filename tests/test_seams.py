@@ -42,7 +42,7 @@ def test_an_auxiliary_loss_counts_by_its_weight():
     def loss(**settings):
         trainer = support.trainer_for("tmaze_2", "reference", **settings)
         support.collect(trainer)
-        support.assess(trainer)
+        support.targets_of(trainer)
         return trainer.loss(torch.arange(4)[None])
 
     (without, _), (total, scalars) = loss(), loss(aux=part("RewardModel:3"))

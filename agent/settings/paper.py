@@ -67,7 +67,7 @@ def is_published(config: Config) -> bool:
 
 def paper_settings(config: Config, given: dict[str, Any]) -> dict[str, Any]:
     """`config` is what the `given` settings alone would make."""
-    settings = _GENERAL | _TASKS.get(task_of(config), {})
+    settings = _GENERAL | {"previous_action": config.agent != "memoryless"} | _TASKS.get(task_of(config), {})
     if is_published(config):
         lr, first, *rest = _AGENTS[task_of(config)][config.agent]
         settings |= {"lr": lr, "gae_lambda": first}

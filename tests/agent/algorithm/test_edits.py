@@ -33,8 +33,8 @@ EDITS = {
     ),
     "weight by the count in Python": (
         (trainer.Trainer, "loss"),
-        "log_probs, entropy = network",
-        "outputs = outputs / (1 + self.updates)\n    log_probs, entropy = network",
+        "network.logits(outputs)",
+        "network.logits(outputs / (1 + self.updates))",
     ),
     "acting": ((Network, "act"), "mask, noise)", "mask, noise * 0.1)"),
     "a task's step": (

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.gpu
 def trainer_on_gpu(env, graphs=True, **settings):
     device, config = (
         torch.device("cuda", 0),
-        make_config({"env": env, "defaults": 1, "gamma": 0.9, "seeds": 2, **settings}),
+        make_config({"env": env, "gamma": 0.9, "seeds": 2, **settings}),
     )
     recipe = recipe_for(env, config.env_kwargs)
     batch = make_batch(recipe, probe(recipe), config.population, config.num_envs, device)

@@ -6,7 +6,7 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from lambda_discrepancy.agent.algorithm.losses import Estimates, discrepancy, ppo_loss
+from lambda_discrepancy.agent.algorithm.losses import Estimates, discrepancy, mean_over_steps, ppo_loss
 
 # Advantages 3 and 1 standardise to +1 and −1; the ratios are 1.5 and 0.9.
 ADVANTAGES, TARGETS = tensor([[3.0, 1.0]]), tensor([[[2.0, 2.0], [0.0, 1.0]]])
@@ -17,15 +17,15 @@ LOG_PROBS, ENTROPY, VALUES = (
 )
 
 
-def loss_of(values, clip_value=False, barrier=None, **numbers):
+def loss_of(values, clip_value=False, **numbers):
     settings = SimpleNamespace(
-        clip_value=clip_value,
+        config=SimpleNamespace(clip_value=clip_value),
         clip=tensor([0.2]),
         **{name: tensor([number]) for name, number in numbers.items()},
     )
-    heads = Estimates(values, values, torch.zeros(1, 2, 2), TARGETS)
+    heads = Estimates(values, torch.zeros(1, 2, 2), TARGETS)
     return ppo_loss(
-        LOG_PROBS, torch.zeros(1, 2), ENTROPY, ADVANTAGES, {"value": heads}, settings, None, barrier
+        LOG_PROBS, torch.zeros(1, 2), ADVANTAGES, ENTROPY, {"value": heads}, settings, mean_over_steps()
     )
 
 
@@ -38,16 +38,9 @@ def test_loss_by_hand(clip_value, errors):
     policy, gap = -(1.2 - 0.9) / 2, (1 + 9) / 2
     assert_close(loss, tensor([policy - 0.1 * 0.5 + 0.5 * (0.25 * gap + 0.75 * sum(errors) / 2)]))
     kl = (0.5 - math.log(1.5) - 0.1 - math.log(0.9)) / 2
-    wanted = {"policy/loss": policy, "policy/entropy": 0.5, "policy/kl": kl, "policy/clip_fraction": 0.5}
+    wanted = {"policy/loss": policy, "policy/kl": kl, "policy/clip_fraction": 0.5}
     wanted |= {"value/head_0_loss": errors[0], "value/head_1_loss": errors[1]}
     assert_close(scalars, {tag: tensor([value]) for tag, value in wanted.items()})
-
-
-def test_a_barrier_takes_entropys_place_in_the_loss_alone():
-    loss, scalars = loss_of(
-        VALUES, barrier=tensor([[-1.0, -3.0]]), ld_weight=0, entropy_coef=0.1, value_coef=0
-    )
-    assert_close([loss, scalars["policy/entropy"]], [tensor([-(1.2 - 0.9) / 2 + 0.1 * 2]), tensor([0.5])])
 
 
 def test_discrepancy_pulls_both_heads_together():

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import lambda_discrepancy as ld
-from lambda_discrepancy.agent.algorithm import targets
+from lambda_discrepancy.agent.algorithm import trainer
+from lambda_discrepancy.agent.algorithm.targets import compute_targets
 from lambda_discrepancy.agent.models.privileged import PrivilegedCritic
 from tests.support import RAW, curves, newest, train
 from tests.toys import Counter, TensorWalk
@@ -49,14 +50,14 @@ def test_the_state_reaches_the_network_through_the_actors_advantages_alone(tmp_p
 
 
 def test_advantages_bootstrap_from_the_state_behind_a_time_limit(tmp_path, monkeypatch):
-    seen, assess = [], targets.assess
+    seen = []
 
-    def with_the_state_as_value(network, rollout, settings, critic, times):
+    def with_the_state_as_value(network, critic, rollout, *rest):
         seen.append((rollout.rewards[0].clone(), rollout.next_states[0, ..., 0].clone()))
-        seen.append(assess(network, rollout, settings, lambda outputs, states: states, times).advantages[0])
-        return assess(network, rollout, settings, critic, times)
+        seen.append(compute_targets(network, lambda outputs, states: states, rollout, *rest).advantages[0])
+        return compute_targets(network, critic, rollout, *rest)
 
-    monkeypatch.setattr(targets, "assess", with_the_state_as_value)
+    monkeypatch.setattr(trainer, "compute_targets", with_the_state_as_value)
     train(Lottery, tmp_path, privileged_critic=True, gamma=0.5, total_steps=32, kernels="reference", **RAW)
     (rewards, following), advantages = seen
     # The reward cancels the value of the state that pays it. A reset draws anew, so the next step's differs.

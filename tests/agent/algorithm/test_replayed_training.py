@@ -8,7 +8,6 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from lambda_discrepancy.agent.algorithm import targets
 from lambda_discrepancy.agent.kernels import REFERENCE
 from lambda_discrepancy.agent.run.storage import checksum
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting
@@ -43,18 +42,16 @@ def test_on_the_cpu(layout, settings):
     assert_trains_as_the_reference(layout, cpu_kernels(), **settings)
 
 
-def test_the_targets_are_replayed_unless_a_time_limit_cuts_into_the_rollout():
+def test_the_targets_are_replayed_whether_or_not_a_time_limit_cuts_into_the_rollout():
     ours, plain = (
         trainer_for("tmaze_2", each, seeds=2, env_kwargs={"max_steps": 16}, rollout_steps=4, clip_value=True)
         for each in ("compiled", "reference")
     )
-    usual = set()
     for _ in range(12):
         assert_close(ours.update(), plain.update(), atol=1e-4, rtol=1e-3)
-        assert_close(ours.samples[:4], plain.samples[:4], atol=1e-4, rtol=1e-3)
-        usual.add(targets.unseen_times(ours.collector.rollout, ours.settings) is targets.LAST)
-    assert usual == {True, False} and ours.replayed_assess.recordings and ours.replayed_summary.recordings
-    (rollout,) = ours.collector.replayed_step.recordings.values()
+        assert_close(ours.targets[:3], plain.targets[:3], atol=1e-4, rtol=1e-3)
+    assert len(ours.replayed_targets.recordings) == 2 and ours.replayed_diagnostics.recordings
+    (rollout,) = ours.collector.take_steps.whole.recordings.values()
     assert len(rollout.replay.__self__.calls) == 1  # the task's step is within the compiled chain
 
 
@@ -89,7 +86,7 @@ def test_recording_leaves_no_trace_so_a_resume_changes_no_bit(layout, capturable
     resumed.network.load_state_dict(whole.network.state_dict())
     resumed.load_state_dict(whole.state_dict())
     assert after(resumed, 2) == after(whole, 2)
-    assert replayed(resumed) == (True, True) and len(resumed.descents.replay.recordings) == 2
+    assert replayed(resumed) == (True, True) and len(resumed.replayed_step.recordings) == 2
 
 
 @pytest.mark.parametrize("on_host", [False, pytest.param(True, marks=needs_linux)])
@@ -122,9 +119,8 @@ class NoHost(TorchDispatchMode):
 def test_an_update_needs_nothing_from_the_host_but_its_draws(layout):
     sizes = {"rollout_steps": 2, "epochs": 1, "minibatches": 1, "clip_value": True}
     trainer = drifting(layout, REFERENCE, torch.device("meta"), **sizes)
-    noise, orders = (tensor.to("meta") for tensor in trainer.draw())
+    draws = trainer.draw()
+    trainer.draw = lambda: draws
     with NoHost():
-        trainer.schedules.begin(0)
-        trainer.collector.collect(noise)
-        scalars = trainer.learn(orders)
+        scalars = trainer.update().scalars
     assert {value.shape for value in scalars.values()} == {(2,)}

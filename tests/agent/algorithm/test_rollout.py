@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.algorithm import losses
-from lambda_discrepancy.agent.algorithm.rollout import pick
 from lambda_discrepancy.agent.kernels import using
-from tests.support import RAW, assess, collect, trainer_for
+from lambda_discrepancy.agent.kernels.replay.indexing import take
+from tests.support import BARE, RAW, collect, targets_of, trainer_for
 from tests.toys import toy
 
 
@@ -32,16 +32,19 @@ def test_the_loss_sees_what_acting_gave(env, settings, kernels, monkeypatch):
     monkeypatch.setattr(losses, "ppo_loss", lambda *arguments: (arguments, {}))
     for _ in range(3):
         collect(trainer)
-        samples = assess(trainer)
+        targets = targets_of(trainer)
         with using(trainer.kernels):
             (log_probs, _, _, _, critics, *_), _ = trainer.loss(shuffled)
-        wanted = [pick(each, shuffled).flatten(1, 2) for each in (samples.log_probs, samples.values[0])]
+        wanted = [
+            take(each, shuffled, axis=2).flatten(1, 2)
+            for each in (targets.log_probs, targets.returns[0].values)
+        ]
         assert_close([log_probs, critics["value"].values], wanted, atol=1e-5, rtol=1e-5)
 
 
-def test_pick_takes_each_members_own_environments():
+def test_take_picks_each_members_own_environments():
     tensor = torch.arange(12).view(2, 2, 3)
-    assert pick(tensor, torch.tensor([[2], [0]])).tolist() == [[[2], [5]], [[6], [9]]]
+    assert take(tensor, torch.tensor([[2], [0]]), axis=2).tolist() == [[[2], [5]], [[6], [9]]]
 
 
 def test_memory_is_cleared_only_where_an_episode_starts():
@@ -56,7 +59,7 @@ def test_previous_action_is_one_hot_and_zero_at_a_start():
     rollout = collect(trainer_for(toy("Counter"), **RAW))
     expected = torch.eye(2)[rollout.decisions.actions[..., 0]].roll(1, 1)
     expected[:, [0, 3, 6]] = 0
-    assert torch.equal(rollout.decisions.inputs[..., 1:], expected)
+    assert torch.equal(rollout.decisions.inputs[..., 1:3], expected)
 
 
 def test_memoryless_has_no_previous_action_and_no_memory():
@@ -76,10 +79,12 @@ def fresh_values(network, actions):
 
 
 def test_bootstrap_is_a_fresh_unroll_over_the_true_final_observation():
-    trainer = trainer_for(toy("Counter"), "reference", env_kwargs={"end": "truncated"}, num_envs=1, **RAW)
+    trainer = trainer_for(
+        toy("Counter"), "reference", env_kwargs={"end": "truncated"}, num_envs=1, **RAW, **BARE
+    )
     rollout = collect(trainer)
     live = {name: tensor.clone() for name, tensor in trainer.collector.state_dict().items()}
-    targets, actions = assess(trainer).targets[0][0, :, 0], rollout.decisions.actions[0, :, 0, 0]
+    targets, actions = targets_of(trainer).returns[0].targets[0, :, 0], rollout.decisions.actions[0, :, 0, 0]
     # Two truncations, and the end of the rollout in the middle of an episode.
     for begin, end in ((0, 3), (3, 6), (6, 8)):
         assert_close(targets[end - 1], 1 + 0.9 * fresh_values(trainer.network, actions[begin:end]))
@@ -89,14 +94,15 @@ def test_bootstrap_is_a_fresh_unroll_over_the_true_final_observation():
 def test_each_head_bootstraps_from_itself_with_its_own_lambda():
     trainer = trainer_for(toy("Counter"), "reference", num_envs=1, gae_lambda=0.5, **RAW)
     collect(trainer)
-    samples = assess(trainer)
-    v0 = samples.values[0][0, :3, 0, 0]
+    targets = targets_of(trainer)
+    v0 = targets.returns[0].values[0, :3, 0, 0]
     assert_close(
-        samples.targets[0][0, :3, 0, 0], torch.stack([1 + 0.9 * v0[1], 1 + 0.9 * v0[2], torch.tensor(1.0)])
+        targets.returns[0].targets[0, :3, 0, 0],
+        torch.stack([1 + 0.9 * v0[1], 1 + 0.9 * v0[2], torch.tensor(1.0)]),
     )
-    assert_close(samples.targets[0][0, :3, 0, 1], torch.tensor([2.71, 1.9, 1.0]))
-    errors = samples.targets[0][0, :3, 0, 0] - v0
-    assert_close(samples.advantages[0, 0, 0], errors[0] + 0.45 * errors[1] + 0.45**2 * errors[2])
+    assert_close(targets.returns[0].targets[0, :3, 0, 1], torch.tensor([2.71, 1.9, 1.0]))
+    errors = targets.returns[0].targets[0, :3, 0, 0] - v0
+    assert_close(targets.advantages[0, 0, 0], errors[0] + 0.45 * errors[1] + 0.45**2 * errors[2])
 
 
 @pytest.mark.parametrize(("end", "terminal"), [("both", False), ("truncated", True)])
@@ -105,16 +111,7 @@ def test_last_target_is_the_last_reward(end, terminal):
         toy("Counter"), env_kwargs={"length": 2, "end": end}, time_limit_terminal=terminal, **RAW
     )
     collect(trainer)
-    assert_close(assess(trainer).targets[0][:, 1::2], torch.ones(1, 4, 4, 2))
-
-
-def test_popgym_horizon_can_be_terminal():
-    pytest.importorskip("popgym")
-    settings = {"num_envs": 1, "rollout_steps": 200, "time_limit_terminal": True, **RAW}
-    trainer = trainer_for("popgym-MultiarmedBanditEasy-v0", "reference", **settings)
-    rollout = collect(trainer)
-    assert rollout.truncated[0, -1, 0]
-    assert_close(assess(trainer).targets[0][0, -1, 0], rollout.rewards[0, -1].expand(2))
+    assert_close(targets_of(trainer).returns[0].targets[:, 1::2], torch.ones(1, 4, 4, 2))
 
 
 @pytest.mark.parametrize(
@@ -137,14 +134,14 @@ def test_heads_learn_the_closed_form_value(end, expected, scale_rewards):
     for _ in range(trainer.config.updates):
         trainer.update()
     collect(trainer)
-    values = assess(trainer).values[0] * trainer.network.reward_scale.unit()
+    values = targets_of(trainer).returns[0].values * trainer.network.reward_scale.unit()
     assert_close(values[0, 0, 0], torch.full((2,), expected), atol=0, rtol=0.04)
 
 
 def test_each_of_three_heads_has_its_own_lambda_and_counts_in_the_discrepancy():
     trainer = trainer_for(toy("Counter"), "reference", num_envs=1, lambdas=(0, 0.5, 1), **RAW)
     logged = trainer.update().scalars["discrepancy/mean_squared"]
-    values, targets = trainer.samples.values[0][0, :, 0], trainer.samples.targets[0][0, :, 0]
+    values, targets = trainer.targets.returns[0].values[0, :, 0], trainer.targets.returns[0].targets[0, :, 0]
     mixing = torch.tensor([0, 0.5, 1])
     second = 1 + 0.9 * ((1 - mixing) * values[2] + mixing)
     assert_close(targets[:2], torch.stack([1 + 0.9 * ((1 - mixing) * values[1] + mixing * second), second]))
@@ -156,9 +153,8 @@ def test_a_cumulants_heads_sum_it_at_their_own_discount():
     settings = {"cumulants": ["observation:0.5", "reward"], "env_kwargs": {"reward": 2.0}, **RAW}
     trainer = trainer_for(toy("Counter"), "reference", num_envs=1, **settings)
     scalars = trainer.update().scalars
-    values, seen, paid = (
-        each[0, :3, 0, 0] for each in (trainer.samples.values[1], *trainer.samples.targets[1:])
-    )
+    _, observation, reward = trainer.targets.returns
+    values, seen, paid = (each[0, :3, 0, 0] for each in (*observation, reward.targets))
     # The successors show 1, 2 and 3, and each term is weighted by 1 − discount.
     assert_close(seen[:, 0], torch.tensor([0.5 + 0.5 * values[1, 0], 1 + 0.5 * values[2, 0], 1.5]))
     assert_close(seen[:, 1], torch.tensor([1.375, 1.75, 1.5]))

@@ -39,5 +39,5 @@ def test_a_member_stops_its_update_at_its_own_limit_on_kl():
 def test_train_gamma_discounts_the_targets_and_gamma_the_score():
     trainer = trainer_for(toy("Counter"), "reference", gamma=0.9, train_gamma=[0.5, 1.0], num_envs=1, **RAW)
     count, _, discounted, _ = trainer.update().episodes.T
-    assert_close(trainer.samples.targets[0][:, :3, 0, 1], tensor([[1.75, 1.5, 1], [3, 2, 1]]))
+    assert_close(trainer.targets.returns[0].targets[:, :3, 0, 1], tensor([[1.75, 1.5, 1], [3, 2, 1]]))
     assert (discounted / count).tolist() == pytest.approx([2.71, 2.71])

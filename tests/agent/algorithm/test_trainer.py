@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.models.members import call
-from tests.support import assess, collect, replayed, trained, trainer_for, weights
+from tests.support import BARE, collect, replayed, targets_of, trained, trainer_for, weights
 from tests.toys import toy
 
 
@@ -33,7 +33,7 @@ def test_the_bonus_of_a_uniform_policy_is_log_n_as_entropy_and_minus_that_as_a_b
     def loss(**settings):
         trainer = trainer_for("tmaze_2", "reference", **settings)
         collect(trainer)
-        assess(trainer)
+        targets_of(trainer)
         return trainer.loss(torch.tensor([[0, 1]]))[0].item()
 
     bonuses = [loss(entropy_coef=0) - loss(entropy_coef=1, bonus=bonus) for bonus in ("entropy", "barrier")]
@@ -42,10 +42,10 @@ def test_the_bonus_of_a_uniform_policy_is_log_n_as_entropy_and_minus_that_as_a_b
 
 def test_members_have_their_own_convolutions():
     settings = {"env_kwargs": {"kind": "nested"}}
-    inputs = torch.rand(2, 3, 2, 76, generator=torch.Generator().manual_seed(0))
     pair, alone = (
         trainer_for(toy("Anything"), **seeds, **settings).network for seeds in ({"seeds": 2}, {"seed": 1})
     )
+    inputs = torch.rand(2, 3, 2, pair.input_size, generator=torch.Generator().manual_seed(0))
     assert_close(call(pair.encoder, inputs.flatten(1, 2))[1:], call(alone.encoder, inputs[1:].flatten(1, 2)))
 
 
@@ -61,8 +61,8 @@ def moved_by_the_discrepancy_alone(**settings):
     collect(trainer)
     before = {name: tensor.clone() for name, tensor in weights(trainer, 0).items()}
     # With no advantage and β = 1, only the discrepancy is left of the loss.
-    assess(trainer).advantages.zero_()
-    trainer.descend(torch.arange(4)[None])
+    targets_of(trainer).advantages.zero_()
+    trainer.gradient_step(torch.arange(4)[None])
     return {name: tensor != before[name] for name, tensor in weights(trainer, 0).items()}
 
 
@@ -72,14 +72,6 @@ def test_discrepancy_alone_sends_gradient_through_both_heads_into_the_gru():
     assert changes["heads.weight"][0].any(-1).tolist() == [True, True]
     assert not any(change.any() for name, change in changes.items() if name.startswith("actor"))
     assert not any(change.any() for change in moved_by_the_discrepancy_alone(value_coef=0.0).values())
-
-
-def test_the_discrepancy_can_train_the_memory_alone():
-    changes = moved_by_the_discrepancy_alone(ld_gradient="memory")
-    assert {name.partition(".")[0] for name, change in changes.items() if change.any()} == {"core", "encoder"}
-    # The heads still learn from their own errors.
-    fresh, later = (trained(toy("Cue"), updates, ld_gradient="memory") for updates in (0, 1))
-    assert not torch.equal(fresh.network.heads.weight, later.network.heads.weight)
 
 
 def test_members_may_differ_in_the_discount_the_clip_the_lambdas_and_the_losss_weights():
@@ -96,13 +88,13 @@ def test_members_may_differ_in_the_discount_the_clip_the_lambdas_and_the_losss_w
 @pytest.mark.parametrize(("num_envs", "minibatches"), [(1, 4), (5, 4), (4, 1)])
 def test_every_sequence_is_used_once_per_epoch(num_envs, minibatches, monkeypatch):
     trainer = trainer_for(toy("Counter"), "reference", num_envs=num_envs, minibatches=minibatches, epochs=3)
-    used, descend = [], trainer.descend
+    used, step = [], trainer.gradient_step
 
     def spy(envs):
         used.append(envs[0].tolist())
-        return descend(envs)
+        return step(envs)
 
-    monkeypatch.setattr(trainer.descents, "function", spy)
+    monkeypatch.setattr(trainer.replayed_step, "function", spy)
     trainer.update()
     assert len(used) == 3 * min(num_envs, minibatches) and all(used)
     epochs = torch.tensor([env for envs in used for env in envs]).view(3, num_envs)
@@ -127,7 +119,7 @@ def test_a_diverged_member_is_frozen_and_harms_no_other(env):
 
 
 def test_initialisation_follows_the_design():
-    state = weights(trainer_for("CartPole-v1", hidden_size=64), 0)
+    state = weights(trainer_for("CartPole-v1", hidden_size=64, **BARE), 0)
 
     def gain(matrix):
         singular = torch.linalg.svdvals(matrix)
@@ -160,15 +152,15 @@ def test_updates_leave_nothing_behind():
 
 def test_the_entropy_bonus_falls_linearly_in_a_replayed_update():
     annealed = trainer_for("tmaze_2", total_steps=96, entropy_coef=3.0, anneal_entropy=True, lr=0.05)
-    by_hand = trainer_for("tmaze_2", "reference", total_steps=96, lr=0.05)
+    by_hand = trainer_for("tmaze_2", "reference", total_steps=96, anneal_entropy=False, lr=0.05)
     for coefficient in (3, 2, 1):
-        by_hand.schedules.entropy_coef.fill_(coefficient)
+        by_hand.settings.entropy_coef.fill_(coefficient)
         assert_close(annealed.update().scalars, by_hand.update().scalars, atol=1e-3, rtol=1e-3)
     assert replayed(annealed) == (True, True)
 
 
 def test_bfloat16_rounds_the_products_and_little_else():
-    exact, rounded = (trained("tmaze_2", 1, precision=each) for each in ("auto", "bfloat16"))
-    values = [each.samples.values[0] for each in (exact, rounded)]
+    exact, rounded = (trained("tmaze_2", 1, precision=each) for each in ("float32", "bfloat16"))
+    values = [each.targets.returns[0].values for each in (exact, rounded)]
     assert 1e-4 < (values[0] - values[1]).abs().max() < 0.05
-    assert (exact.config.precision, replayed(rounded)) == ("float32", (True, True))
+    assert replayed(rounded) == (True, True)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from lambda_discrepancy.agent.cli import evaluate, train
 from lambda_discrepancy.agent.models.streams import Purpose, derive_seeds
+from lambda_discrepancy.agent.settings.config import Config
 from tests import support
 from tests.support import SMALL_FLAGS, curves, newest, run_script
 from tests.toys import toy
@@ -99,7 +100,7 @@ def test_help_needs_no_torch_and_shows_defaults():
     script = "import sys, lambda_discrepancy.agent.cli.train as t;"
     script += "print(t.build_parser().format_help(), 'torch' in sys.modules)"
     shown = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=support.ROOT)
-    assert "passes over each rollout (default: 4)" in " ".join(shown.split())
+    assert f"passes over each rollout (default: {Config.epochs})" in " ".join(shown.split())
     assert shown.endswith("False\n")
 
 

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.kernels import REFERENCE
-from lambda_discrepancy.agent.models.history import Traces, TraceScale
+from lambda_discrepancy.agent.models.history import Traces, TraceScale, Widths
 from lambda_discrepancy.envs.layout import Layout
 from tests.agent.drift import drifting
 from tests.support import RAW, collect, cpu_kernels, replayed, trainer_for
@@ -12,11 +12,11 @@ from tests.toys import toy
 
 
 def test_traces_by_hand():
-    traces, kept = Traces(2, 2, [0.5, 1.0]), torch.zeros(1, 1, 16)
+    traces, kept = Traces(Widths(1, 2, 2, 2, 2, 2, raw=False), [0.5, 1.0]), torch.zeros(1, 1, 18)
     for seen, previous in ([4.0, 2.0], [1.0, 0.0]), ([1.0, 3.0], [0.0, 1.0]):
         kept = traces(kept, torch.tensor([[seen]]), torch.tensor([[previous]]))
-    # What was seen, what was done, and what was seen after each of the two actions.
-    assert kept.view(2, 8).tolist() == [[3, 4, 0.5, 1, 2, 1, 1, 3], [5, 5, 1, 1, 4, 2, 1, 3]]
+    # What was seen, what was done, what was seen after each of the two actions, and the steps.
+    assert kept.view(2, 9).tolist() == [[3, 4, 0.5, 1, 2, 1, 1, 3, 1.5], [5, 5, 1, 1, 4, 2, 1, 3, 2]]
 
 
 def test_traces_are_squashed_and_standardised():

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.models.normalizers import Moments
-from tests.support import collect, trainer_for
+from tests.support import trainer_for
 from tests.toys import toy
 
 
@@ -18,13 +18,6 @@ def test_moments_are_those_of_all_samples():
     assert_close((moments.mean, moments.variance), (mean, variance), atol=1e-4, rtol=0)
     probes = (mean + variance.sqrt() * torch.tensor([[2.0], [50.0], [-50.0]])).float()
     assert_close(moments.standardize(probes)[0, :, 0], torch.tensor([2.0, 10.0, -10.0]))
-
-
-def test_features_are_standardised_and_images_only_rescaled():
-    trainer = trainer_for(toy("Anything"), env_kwargs={"kind": "nested"})
-    inputs = collect(trainer).decisions.inputs
-    assert inputs[..., :4].min() < -0.5
-    assert inputs[..., 4:74].min() >= 0 and inputs[..., 4:74].max() <= 1
 
 
 @pytest.mark.parametrize("end", ["terminated", "truncated"])

@@ -10,7 +10,7 @@ from lambda_discrepancy.agent.run import resources
 from lambda_discrepancy.agent.run.resources import default_threads
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.layout import Layout
-from tests.support import CPU, SMALL, train
+from tests.support import BARE, CPU, SMALL, train
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from tests.support import CPU, SMALL, train
 )
 def test_a_large_machine_gets_as_many_threads_as_the_work_feeds(monkeypatch, settings, threads):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
-    config = make_config({"env": "CartPole-v1", "defaults": 1, **settings})
+    config = make_config({"env": "CartPole-v1", **BARE, "hidden_size": 64, "rollout_steps": 256, **settings})
     assert default_threads(config, Layout(4, (2,))) == threads
 
 

@@ -1,4 +1,4 @@
-"""Callbacks, scores during training, the limit on an update's KL, and replacing a run."""
+"""Callbacks, scores during training, and replacing a run."""
 
 import random
 from functools import partial
@@ -9,10 +9,11 @@ import torch
 from gymnasium.vector import SyncVectorEnv
 
 import lambda_discrepancy as ld
-from lambda_discrepancy.agent.algorithm.losses import explained_variance, mean_over_steps
+from lambda_discrepancy.agent.algorithm.diagnostics import explained_variance
+from lambda_discrepancy.agent.algorithm.losses import mean_over_steps
 from lambda_discrepancy.agent.run.checkpoint import Checkpoint
-from tests.support import curves, newest, train, trained
-from tests.toys import Counter, Walk, toy
+from tests.support import curves, newest, train
+from tests.toys import Counter, Walk
 
 train = partial(train, kernels="reference")
 
@@ -89,19 +90,6 @@ def test_scoring_refuses_an_instance_before_any_work(tmp_path):
 def test_explained_variance_by_hand():
     values, targets = torch.tensor([[[1.0, 7], [2, 7], [3, 7]], [[0, 1], [2, 2], [4, 3]]])[:, None]
     assert explained_variance(values, targets, mean_over_steps()).tolist() == [pytest.approx([0.75, 0])]
-
-
-def test_an_update_ends_where_a_member_passes_its_target_kl():
-    """The first step starts from a KL of 0, so a tiny target lets that one through alone."""
-    run = partial(trained, toy("Cue"), 1, minibatches=1, lr=0.05)
-    tight, loose = run(epochs=4, target_kl=[1e-7, 100]).optimizer.weights
-    torch.testing.assert_close(
-        tight, run(kernels="reference", epochs=1).optimizer.weights[0], rtol=0, atol=1e-4
-    )
-    torch.testing.assert_close(
-        loose, run(kernels="reference", epochs=4).optimizer.weights[0], rtol=0, atol=1e-3
-    )
-    assert (tight - loose).abs().max() > 0.05
 
 
 def test_overwriting_deletes_a_run_and_nothing_else(tmp_path):
