@@ -20,7 +20,7 @@ from benchmarks.stored import load, store
 from benchmarks.tables import RESULTS, stretches
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
 from lambda_discrepancy.agent.cli.comparison import estimate
-from lambda_discrepancy.agent.evaluation.intervals import mean_interval
+from lambda_discrepancy.agent.run.means import mean_interval
 from lambda_discrepancy.agent.settings.chain import make_config
 
 FIRST_SEED, SEARCH_SEEDS, EPISODES, CURVE_POINTS = 100, 2, 100, 20

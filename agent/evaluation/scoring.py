@@ -1,22 +1,19 @@
 """Scoring a checkpoint on fresh episodes, with its weights and statistics frozen."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from lambda_discrepancy.envs.batching import probe
 
 from ..kernels import select_kernels, using
 from ..notices import notify
 from ..run.checkpoint import Checkpoint
+from ..run.means import by_tag, mean_interval
 from ..run.playing import MEANS, score_network
 from ..run.resources import choose_device
 from ..settings.config import EvaluationOptions
-from .intervals import mean_interval
 
 
 def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
@@ -47,19 +44,12 @@ def summarize(members: list[dict[str, Any]], alike: bool) -> dict[str, Any]:
     """Members count equally. Only seeds of one setting (`alike`) are a sample, and so get an interval."""
     interval = members[0]["return_interval"]
     if len(members) > 1:
-        interval = mean_interval(np.array([member["mean_return"] for member in members])) if alike else None
+        interval = mean_interval([member["mean_return"] for member in members]) if alike else None
+    info = by_tag(member["info"] for member in members)
     return {
-        **{name: float(np.mean([member[name] for member in members])) for name in MEANS},
+        **{name: fmean(member[name] for member in members) for name in MEANS},
         "return_interval": interval,
         "capped_episodes": sum(member["capped_episodes"] for member in members),
-        "info": _mean_by_key(member["info"] for member in members),
+        "info": {key: fmean(info[key]) for key in sorted(info)},
         "members": members,
     }
-
-
-def _mean_by_key(records: Iterable[dict[str, float]]) -> dict[str, float]:
-    values = defaultdict(list)
-    for record in records:
-        for key, value in record.items():
-            values[key].append(value)
-    return {key: float(np.mean(values[key])) for key in sorted(values)}

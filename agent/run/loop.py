@@ -23,7 +23,6 @@ from .playing import score_trainer
 from .progress import Progress
 from .saver import Saver
 from .signals import StopRequest, Stuck
-from .turns import pass_turn
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,6 @@ class Run:
         with closing(Progress(trainer.steps, total, len(self.names), self.quiet)) as progress:
             while trainer.steps < total:
                 self._update()
-                stop.received = pass_turn() or stop.received
                 last, dismissed = trainer.steps == total, False
                 scoring = config.eval_every and (last or self._has_passed(config.eval_every))
                 if scoring or last or trainer.updates % (config.log_every or 1) == 0:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,43 +18,42 @@ FOLDER = "mean"
 _BANDS = {"episode/return": "return", "discrepancy/mean_squared": "discrepancy"}
 
 
-def mean_point(points: Sequence[Point], env: str) -> Point:
-    """Each tag's mean over the seeds that logged it, and the charts' tags, with Student's 95% interval."""
+def mean_interval(samples: Any) -> list[float] | None:
+    """Student's 95% interval for the mean, or None where one sample leaves it unknown."""
+    if (count := len(samples)) < 2:
+        return None
+    radius = scipy.special.stdtrit(count - 1, 0.975) * np.std(samples, ddof=1) / np.sqrt(count)
+    return [float(np.mean(samples) - radius), float(np.mean(samples) + radius)]
+
+
+def by_tag(points: Iterable[Point]) -> dict[str, list[float]]:
+    """Each tag's finite values."""
     samples = defaultdict(list)
     for point in points:
         for tag, value in point.items():
             if math.isfinite(value):
                 samples[tag].append(value)
-    means = {tag: math.fsum(values) / len(values) for tag, values in samples.items()}
+    return samples
+
+
+def mean_point(points: Iterable[Point], env: str) -> Point:
+    """Each tag's mean over the seeds that logged it, and the charts' tags, with their intervals."""
+    samples = by_tag(points)
+    means = {tag: fmean(values) for tag, values in samples.items()}
     for tag in _BANDS.keys() & samples.keys():
-        count, chart = len(samples[tag]), _chart(env, _BANDS[tag])
-        radius = (
-            scipy.special.stdtrit(count - 1, 0.975) * np.std(samples[tag], ddof=1) / count**0.5
-            if count > 1
-            else 0
-        )
-        means |= {
-            chart: means[tag],
-            f"{chart}_low": means[tag] - radius,
-            f"{chart}_high": means[tag] + radius,
-        }
+        low, high = mean_interval(samples[tag]) or [means[tag]] * 2
+        means |= zip(_chart(env, _BANDS[tag]), (means[tag], low, high), strict=True)
     if "episode/return" in means:  # again, under a tag that TensorBoard sorts first
         means["across_seeds/return"] = means["episode/return"]
     return means
 
 
-def _chart(env: str, name: str) -> str:
-    return f"interval/{env}/{name}"
+def _chart(env: str, name: str) -> list[str]:
+    return [f"interval/{env}/{name}{end}" for end in ("", "_low", "_high")]
 
 
 def charts(env: str) -> Summary:
-    bands = {
-        f"{name}: mean and 95% interval": [
-            "Margin",
-            [_chart(env, name) + end for end in ("", "_low", "_high")],
-        ]
-        for name in _BANDS.values()
-    }
+    bands = {f"{name}: mean and 95% interval": ["Margin", _chart(env, name)] for name in _BANDS.values()}
     return summary.custom_scalars({env: bands})
 
 

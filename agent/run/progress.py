@@ -6,7 +6,7 @@ import time
 
 from tqdm import tqdm
 
-from ..notices import notify, speaker
+from ..notices import notify
 
 _LINES = 20
 
@@ -18,7 +18,7 @@ class Progress:
         self.lines = done * _LINES // total
         self.began = time.perf_counter()
         self.bar = None
-        if not quiet and not speaker.get() and sys.stderr.isatty():
+        if not quiet and sys.stderr.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self.bar = tqdm(total=total, initial=done, bar_format=layout, dynamic_ncols=True, miniters=0)
 

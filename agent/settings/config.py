@@ -232,9 +232,7 @@ class Runtime:
 class Scheduling:
     """Where a study's jobs run."""
 
-    jobs: int | None = setting(
-        None, "jobs that train at once", "one per core or GPU; up to 8 on a lone GPU", low=1, high=4096
-    )
+    jobs: int | None = setting(None, "jobs that train at once", "one per core or GPU", low=1, high=4096)
     part_size: int | None = setting(None, "the most members in one job", "what fits and spreads", low=1)
     slurm: Takes[Sequence[str] | None, tuple[str, ...] | None] = setting(
         None,

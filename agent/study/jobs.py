@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -137,8 +136,7 @@ def relocate(study: Path, envs: list[str]) -> None:
 def load_jobs(study: Path) -> list[Job]:
     path = study / MANIFEST
     try:
-        text = path.read_text("utf-8-sig")
-        content = json.loads(text)
+        content = json.loads(path.read_text("utf-8-sig"))
         if content["format"] != FORMAT or float(content["version"]) > VERSION:
             raise UsageError(
                 f"{path} has format {content['format']!r}, version {content['version']}, and this release "
@@ -149,7 +147,7 @@ def load_jobs(study: Path) -> list[Job]:
             try:
                 jobs.append(_job(record, content["recipes"], float(content["version"])))
             except UsageError as error:
-                raise UsageError(f"{path}, line {_line(text, record, str(error))}: {error}") from None
+                raise UsageError(f"{path}, job {record['name']}: {error}") from None
         if not jobs or len({job.name for job in jobs}) < len(jobs):
             raise ValueError("a study has jobs, each in a folder of its own")
         return jobs
@@ -161,16 +159,6 @@ def load_jobs(study: Path) -> list[Job]:
         raise
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise UsageError(f"{path} is damaged ({brief(error)}). Its jobs can be named one by one.") from None
-
-
-def _line(text: str, record: dict[str, Any], complaint: str) -> int:
-    """Of the job's first setting that the complaint names, or else of the job."""
-    start = max(text.find(json.dumps(record["name"])), 0)
-    for word in re.findall(r"[\w-]+", complaint):
-        for name in record["config"]:
-            if word == flag(name) or (word == name and repr(name) in complaint):
-                return 1 + text.count("\n", 0, text.find(json.dumps(name) + ":", start))
-    return 1 + text.count("\n", 0, start)
 
 
 def _job(record: dict[str, Any], recipes: list[dict[str, Any]], version: float) -> Job:

@@ -6,14 +6,13 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lambda_discrepancy.envs.batching import is_compiled
 from lambda_discrepancy.envs.errors import UsageError
 
 from ..notices import notify
 from ..run import folders
 from ..settings.chain import Layer, split
 from ..settings.config import Config, Runtime, Scheduling
-from . import local, plan, slurm, streams
+from . import local, plan, slurm
 from .jobs import Job, is_study, load_jobs, save_jobs
 from .means import Means
 from .plan import Arm
@@ -78,12 +77,10 @@ def run_study(
             return StudyResult(
                 held.shown, jobs, pending, slurm_job=slurm.submit(held.shown, pending, runtime, scheduling)
             )
-        compiled = all(is_compiled(job.recipe) for job in pending)
-        slots = local.find_slots(runtime, scheduling.jobs, max(job.memory for job in pending), compiled)
-        way = streams if slots.streams and min(len(slots.devices), len(pending)) > 1 else local
+        devices, _ = local.find_slots(runtime, scheduling.jobs, max(job.memory for job in pending))
         with Means(folder, everything).following():
-            ending = way.train_jobs(folder, pending, runtime, slots.devices, deadline)
-        again = everything if ending.signal else _halved(folder, everything, ending.too_large)
+            ending = local.train_jobs(folder, pending, runtime, devices, deadline)
+        again = everything if ending.signal else _halved(folder, everything, ending)
         if again == everything:
             unfinished = [job for job in pending if not job.is_finished(folder)]
             return StudyResult(held.shown, jobs, unfinished, ending)
@@ -93,14 +90,12 @@ def run_study(
     return run_study(folder, arms, replace(runtime, max_minutes=minutes), scheduling, quiet)
 
 
-def _halved(folder: Path, jobs: list[Job], names: list[str]) -> list[Job]:
-    """With each of these jobs in two, unless it has learnt something that would be lost."""
+def _halved(folder: Path, jobs: list[Job], ending: local.Ending) -> list[Job]:
+    """With each job that lacked memory in two, unless it has learnt something that would be lost."""
     for job in jobs:
-        if job.name in names and (members := job.config.population) > 1 and not job.steps(folder):
-            rest, arm = (
-                [each for each in jobs if each is not job],
-                Arm(job.arm, job.config, job.recipe, job.named),
-            )
+        if ending.lacked_memory(job) and (members := job.config.population) > 1 and not job.steps(folder):
+            rest = [each for each in jobs if each is not job]
+            arm = Arm(job.arm, job.config, job.recipe, job.named)
             jobs = plan.add_jobs(rest, arm, job.config, -(-members // 2), job.memory // members)
             shutil.rmtree(folder / job.name, ignore_errors=True)
     return jobs
@@ -112,15 +107,13 @@ def _planned(existing: list[Job], arms: list[Arm], runtime: Runtime, scheduling:
         return existing
     needs = {arm.name: plan.member_memory(arm, runtime.workers) for arm in arms}
     if scheduling.slurm is None:
-        compiled = all(is_compiled(arm.recipe) for arm in arms)
-        slots = local.find_slots(runtime, scheduling.jobs, max(needs.values()), compiled)
-        # One population is faster than its pieces in streams.
-        memory, at_once = slots.memory, 1 if slots.streams else len(slots.devices)
+        devices, memory = local.find_slots(runtime, scheduling.jobs, max(needs.values()))
+        at_once = len(devices)
         for name, need in needs.items():
             if need > memory / local.MARGIN:
                 raise UsageError(
                     f"one member of {name} needs about {need / 1e9:,.1f} GB, more than is free on "
-                    f"{slots.devices[0]}. Lower --hidden-size, --num-envs or --rollout-steps."
+                    f"{devices[0]}. Lower --hidden-size, --num-envs or --rollout-steps."
                 )
     else:
         memory, at_once = slurm.JOB_BYTES, scheduling.jobs or 1

@@ -1,19 +1,19 @@
 """Training jobs on this machine: in this process, or in a process per core or GPU."""
 
-import dataclasses
 import math
-import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
-from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection, wait
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import IO
 
 import gymnasium as gym
 import torch
@@ -30,43 +30,30 @@ from .jobs import Job
 
 PROCESS_BYTES = 800_000_000  # Python, torch and the kernels
 MARGIN = 0.8  # the share of free memory that is planned for: estimates are rough, and what is free changes
-STREAMS, MOST_STREAMS = 8, 24  # CUDA has 8 work queues unless told otherwise, and torch 32 streams
 _POLL_SECONDS = 0.2
-_NO_ROOM = 12  # a job's exit code
-
-
-@dataclass(frozen=True)
-class Slots:
-    devices: list[str]  # one for each job that may train at once
-    memory: int  # bytes for each
-    streams: bool = False  # whether they are streams of one GPU, and not processes
+_NO_MEMORY = 12  # a job's exit status
+# Unlike a process from `multiprocessing`, this one does not run the user's script again.
+_CHILD = "import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); pickle.load(sys.stdin.buffer)()"
 
 
 @dataclass
 class Ending:
     signal: int | None = None
-    failed: list[str] = field(default_factory=list)
-    too_large: list[str] = field(default_factory=list)  # those of the failed jobs that lacked memory
+    failed: dict[str, int] = field(default_factory=dict)  # each job's exit status
 
-    def fail(self, name: str, for_memory: bool) -> None:
-        self.failed.append(name)
-        self.too_large += [name] * for_memory
+    def lacked_memory(self, job: Job) -> bool:
+        return self.failed.get(job.name) == _NO_MEMORY
 
 
-def find_slots(runtime: Runtime, count: int | None, largest: int, compiled: bool = False) -> Slots:
-    """One per GPU or core, or fewer if that many could not each hold `largest` bytes.
+def find_slots(runtime: Runtime, count: int | None, largest: int) -> tuple[list[str], int]:
+    """A device for each job that may train at once, and the bytes that each may take.
 
-    Compiled tasks leave the host little to do, so a lone GPU takes several of them as streams.
+    There is one per GPU or core, or fewer if that many could not each hold `largest` bytes.
     """
     devices = [choose_device(runtime.device)]
     if devices[0].type == "cuda":
         if ":" not in runtime.device:
             devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-        if compiled and len(devices) == 1:
-            memory = int(MARGIN * _capacity(devices[0]))
-            # Graphs keep memory too, hence the 2.
-            streams = min(count or STREAMS, MOST_STREAMS, memory // max(2 * largest, 1))
-            return Slots([str(devices[0])] * max(streams, 1), memory, streams=True)
         count = count or len(devices)
     count = count or torch.get_num_threads() // max(runtime.threads or 1, runtime.workers)
     free = min(map(_capacity, devices))
@@ -74,7 +61,7 @@ def find_slots(runtime: Runtime, count: int | None, largest: int, compiled: bool
     count = max(count, 1) if os.name == "posix" else 1
     sharing = -(-count // len(devices))
     memory = int(MARGIN * (free // sharing - PROCESS_BYTES * (count > 1)))
-    return Slots([str(devices[index % len(devices)]) for index in range(count)], memory)
+    return [str(devices[index % len(devices)]) for index in range(count)], memory
 
 
 def _capacity(device: torch.device) -> int:
@@ -85,140 +72,88 @@ def _capacity(device: torch.device) -> int:
 
 
 def train_jobs(study: Path, jobs: list[Job], runtime: Runtime, devices: list[str], deadline: float) -> Ending:
-    """Until all have ended, the deadline has passed, or a signal comes.
+    """Until all have ended, the deadline has passed, or a signal comes. A job that fails stops no other."""
+    ending, free = Ending(), devices[: len(jobs)]
+    slots, stop = len(free), StopRequest()
+    threads = max(1, torch.get_num_threads() // slots)
 
-    A job that fails does not stop the others.
-    """
-    devices = devices[: len(jobs)]
-    if len(devices) > 1:
-        return _side_by_side(study, jobs, runtime, devices, deadline)
-    ending = Ending()
-    for index, job in enumerate(jobs):
-        if ending.signal or (index and time.monotonic() >= deadline):
-            break
-        if not job.quiet:
-            notify(f"job {index + 1} of {len(jobs)}: {job.name}")
+    def train(job: Job, device: str) -> int:
+        minutes = None if deadline == math.inf else max(deadline - time.monotonic(), 0) / 60
         try:
-            ending.signal = attempt(study, job, until(deadline, runtime, devices[0]), ending)
+            ending.signal = job.train(study, replace(runtime, device=device, max_minutes=minutes)).signal
         except KeyboardInterrupt:  # before its first update
             ending.signal = signal.SIGINT
-    return ending
+        except (UsageError, EnvError, RunError) as error:
+            notify(f"error: {error}")
+            return _NO_MEMORY if isinstance(error, TooLargeError | OutOfMemoryError) else 1
+        return 0
+
+    def take_turn(index: int, job: Job) -> None:
+        if stop.received or ending.signal or (index >= slots and time.monotonic() >= deadline):
+            return
+        if slots == 1 and not job.quiet:
+            notify(f"job {index + 1} of {len(jobs)}: {job.name}")
+        device = free.pop()
+        status = train(job, device) if slots == 1 else _apart(job, lambda: train(job, device), threads, stop)
+        free.append(device)
+        if status:
+            ending.failed[job.name] = status
+
+    if slots == 1:
+        for index, job in enumerate(jobs):
+            take_turn(index, job)
+        return ending
+    with stop, ThreadPoolExecutor(slots) as pool:
+        list(pool.map(take_turn, range(len(jobs)), jobs))
+    return replace(ending, signal=stop.received)
 
 
-def attempt(study: Path, job: Job, runtime: Runtime, ending: Ending) -> int | None:
-    """Train a job, or say why not and note it in `ending`. Returns the signal that stopped it."""
-    try:
-        return job.train(study, runtime).signal
-    except (UsageError, EnvError, RunError) as error:
-        notify(f"error: {error}")
-        ending.fail(job.name, isinstance(error, TooLargeError | OutOfMemoryError))
-        return None
-
-
-def until(deadline: float, runtime: Runtime, device: str) -> Runtime:
-    minutes = None if deadline == math.inf else max(deadline - time.monotonic(), 0) / 60
-    return dataclasses.replace(runtime, device=device, max_minutes=minutes)
-
-
-def _given(job: Job) -> Any:
-    """The ids and classes that this process was given from Python, and that the job uses."""
+def _apart(job: Job, train: Callable[[], int], threads: int, stop: StopRequest) -> int:
+    """Train in a new process, as neither CUDA nor OpenMP survives a fork. Returns its exit status."""
+    # The ids and classes that this process was given from Python, and that the job uses.
     specs = {name: spec for name, spec in gym.registry.items() if name == job.recipe.name}
     classes = {name: given_classes[name] for name in own_parts(job.config) if name in given_classes}
-    return CloudpickleWrapper((specs, classes))  # type: ignore[arg-type]  # it pickles anything
+
+    def work() -> None:
+        from ..settings import parts  # the child's own, and no copy of this process's table
+
+        gym.registry.update(specs)
+        parts.given_classes.update(classes)
+        torch.set_num_threads(threads)
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        raise SystemExit(train())
+
+    request = pickle.dumps(sys.path) + pickle.dumps(CloudpickleWrapper(work))  # type: ignore[arg-type]
+    # The child inherits the mask, so that Ctrl-C reaches it only through this process.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    command, pipe = [sys.executable, "-P", "-u", "-c", _CHILD], subprocess.PIPE
+    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+    relay = threading.Thread(target=_relay, args=(job.name, child.stdout), daemon=True)
+    relay.start()
+    assert child.stdin
+    with suppress(BrokenPipeError), child.stdin:
+        child.stdin.write(request)
+        child.stdin.flush()
+        while child.poll() is None and not stop.received:
+            time.sleep(_POLL_SECONDS)
+        child.terminate()
+        child.wait()
+    relay.join(5)  # a process that the environment started may hold the pipe for longer
+    if not (status := child.wait()) or (stop.received and -status in (stop.received, signal.SIGTERM)):
+        return 0
+    notify(f"error: {job.name} ended with exit code {status}.")
+    return status
 
 
-class _Process:
-    """A job in a process of its own. What it prints is passed on under the job's name."""
-
-    def __init__(self, study: Path, job: Job, *how: Any) -> None:
-        context = multiprocessing.get_context("spawn")  # neither CUDA nor OpenMP survives a fork
-        self.name, self.unfinished_line = job.name, b""
-        self.output, write_end = context.Pipe(duplex=False)
-        self.process = context.Process(target=_work, args=(write_end, _given(job), study, job, *how))
-        # The child inherits the mask, so that Ctrl-C reaches it only through this process.
-        resource_tracker.ensure_running()  # which would lift the mask
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        # Or the child would run the user's script again. What it needs from there is in its arguments.
-        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        try:
-            self.process.start()
-        finally:
-            sys.modules["__main__"] = main
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        write_end.close()
-
-    def relay(self) -> None:
-        while self.output.poll() and (data := os.read(self.output.fileno(), 65536)):
-            *lines, self.unfinished_line = (self.unfinished_line + data).split(b"\n")
-            for line in lines:
-                if line and not line.startswith(b"Stopping after"):  # this process has said so
-                    notify(f"{self.name}: {line.decode(errors='replace')}")
-
-
-def _side_by_side(
-    study: Path, jobs: list[Job], runtime: Runtime, devices: list[str], deadline: float
-) -> Ending:
-    waiting, ending = list(jobs), Ending()
-    running: dict[int, _Process] = {}
-    threads = max(1, torch.get_num_threads() // len(devices))
-    first_round = True
-    with StopRequest() as stop:
-        try:
-            while True:
-                if stop.received or (not first_round and time.monotonic() >= deadline):
-                    waiting.clear()
-                first_round = False
-                for slot, device in enumerate(devices):
-                    if waiting and slot not in running:
-                        running[slot] = _Process(study, waiting.pop(0), runtime, device, deadline, threads)
-                if not running:
-                    break
-                if stop.received and not ending.signal:
-                    ending.signal = stop.received
-                    for child in running.values():
-                        child.process.terminate()
-                wait([child.process.sentinel for child in running.values()], _POLL_SECONDS)
-                for slot, child in list(running.items()):
-                    code = child.process.exitcode
-                    child.relay()
-                    if code is not None:
-                        del running[slot]
-                        if code and not (stop.received and -code in (stop.received, signal.SIGTERM)):
-                            notify(f"error: {child.name} ended with exit code {code}.")
-                            ending.fail(child.name, code == _NO_ROOM)
-        finally:
-            for child in running.values():
-                child.process.terminate()
-    return dataclasses.replace(ending, signal=stop.received)
-
-
-def _work(
-    output: Connection,
-    given: Any,
-    study: Path,
-    job: Job,
-    runtime: Runtime,
-    device: str,
-    deadline: float,
-    threads: int,
-) -> None:
-    for stream in (1, 2):
-        os.dup2(output.fileno(), stream)
-    gym.registry.update(given.fn[0])
-    given_classes.update(given.fn[1])
-    torch.set_num_threads(threads)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
-    try:
-        job.train(study, until(deadline, runtime, device))
-    except (UsageError, EnvError, RunError) as error:
-        notify(f"error: {error}")
-        raise SystemExit(_NO_ROOM if isinstance(error, TooLargeError | OutOfMemoryError) else 1) from None
+def _relay(name: str, output: IO[bytes]) -> None:
+    with output:
+        for line in output:
+            if line.strip() and not line.startswith(b"Stopping after"):  # this process has said so
+                notify(f"{name}: {line.decode(errors='replace').rstrip()}")
 
 
 def _stop_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+    os.read(0, 1)  # which returns once the parent has gone
     for stream in (1, 2):  # nobody reads the pipe now, and a failed write would forestall the save
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     os.kill(os.getpid(), signal.SIGTERM)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy  # its `stats` takes a second to load, and a single setting needs none of it
+import scipy  # which loads `stats` at its first use, and training has none
 
 FEWEST_SEEDS = 5
 ALPHA = 0.05
@@ -18,8 +18,7 @@ def mean(scores: np.ndarray, axis: int = -1) -> Any:
 
 def interquartile_mean(scores: np.ndarray, axis: int = -1) -> Any:
     """The mean without the lowest and the highest ⌊n/4⌋."""
-    count = scores.shape[axis]
-    return np.sort(scores, axis).take(range(count // 4, count - count // 4), axis).mean(axis)
+    return scipy.stats.trim_mean(scores, 0.25, axis)
 
 
 def difference(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
@@ -43,12 +42,10 @@ def interval(statistic: Callable[..., Any], *samples: np.ndarray, resamples: int
     if count < 2:
         return None
     tail = scipy.special.ndtr(np.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, ALPHA / 2))
-    generator = np.random.default_rng(0)
-    values = []
-    for _ in range(resamples // 500):  # in batches, as a sample may hold whole curves
-        picks = [generator.integers(each.shape[-1], size=(500, each.shape[-1])) for each in samples]
-        values.append(statistic(*(each[..., pick] for each, pick in zip(samples, picks, strict=True))))
-    return np.quantile(np.concatenate(values, -1), [tail, 1 - tail], axis=-1).tolist()
+    options = {"method": "percentile", "confidence_level": 1 - 2 * tail, "axis": -1, "random_state": 0}
+    # In batches, as a sample may hold whole curves.
+    result = scipy.stats.bootstrap(samples, statistic, n_resamples=resamples, batch=500, **options)
+    return np.array(result.confidence_interval).tolist()
 
 
 def describe(scores: np.ndarray) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import lambda_discrepancy as ld
-from lambda_discrepancy.agent.evaluation.intervals import mean_interval
 from lambda_discrepancy.agent.models.streams import Purpose, derive_seeds
+from lambda_discrepancy.agent.run.means import mean_interval
 from lambda_discrepancy.envs.errors import UsageError
 from tests.support import RAW, newest, train
 from tests.toys import Counter, Strict, toy

@@ -11,9 +11,8 @@ from tensorboard.plugins.hparams import metadata
 
 import lambda_discrepancy as ld
 from lambda_discrepancy.agent.cli import evaluate, train
-from lambda_discrepancy.agent.settings.config import Config, Runtime
+from lambda_discrepancy.agent.settings.config import Config, Runtime, Scheduling
 from lambda_discrepancy.agent.study.jobs import Job, load_jobs
-from lambda_discrepancy.agent.study.options import Scheduling
 from lambda_discrepancy.agent.study.slurm import sbatch_options
 from lambda_discrepancy.envs.registry import EnvRecipe
 from tests import support
@@ -99,9 +98,9 @@ def test_a_raised_budget_is_obeyed(study, tmp_path):
         ('"total_steps": 64', '"total_steps": 32', "trained with 64"),
         ('"epochs": 2', '"epochs": 3', "trained with 2"),
         ('"total_steps": 64', '"total_steps": 6 4', "line {line}:"),
-        ('"total_steps": 64', '"total_steps": "many"', "line {line}: --total-steps"),
-        ('"total_steps": 64', '"total_step": 64', "line {line}: unknown setting"),
-        ('"env_kwargs": {}', '"env_kwargs": {"a": 1}', "line {line}: --env-kwargs"),
+        ('"total_steps": 64', '"total_steps": "many"', "seeds=0-1: --total-steps"),
+        ('"total_steps": 64', '"total_step": 64', "seeds=0-1: unknown setting"),
+        ('"env_kwargs": {}', '"env_kwargs": {"a": 1}', "seeds=0-1: --env-kwargs"),
         ('"format": "', '"format": "later-', "Upgrade"),
     ],
 )
@@ -115,7 +114,7 @@ def test_other_edits_are_refused(old, new, cause, study, tmp_path, capfd):
 @pytest.mark.parametrize("word", ["gres=gpu:1", "gpus=1", "gpus_per_node=a100:1", "partition=GPU"])
 def test_slurm_leaves_memory_for_a_gpu_that_auto_will_find(word):
     def memory(device, *words):
-        jobs = [Job("a", "a", Config(env="tmaze_2"), EnvRecipe("tmaze_2"), 0)]
+        jobs = [Job("a", "a", Config(env="tmaze_2"), EnvRecipe("tmaze_2"), 0, ())]
         return int(sbatch_options(jobs, Runtime(device=device), Scheduling(slurm=words))["mem"][:-1])
 
     assert memory("auto", word) == memory("cuda") > memory("auto") == memory("cpu", word)

@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -69,21 +68,9 @@ def test_slots_on_a_machine_with_8_cores_and_20_gigabytes(
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(local, "_capacity", lambda device: 20 * 10**9)
-    slots = local.find_slots(Runtime(**runtime), jobs, gigabytes * 10**9)
-    assert slots.devices == devices
-    assert slots.memory * devices.count(devices[0]) <= 20 * 10**9
-
-
-@pytest.mark.parametrize(
-    ("gpus", "jobs", "gigabytes", "count"),
-    [(1, None, 0, 8), (1, None, 2, 4), (1, 99, 0, 24), (1, 3, 50, 1), (2, None, 0, 2)],
-)
-def test_compiled_tasks_share_a_lone_gpu_of_20_gigabytes(monkeypatch, gpus, jobs, gigabytes, count):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(local, "_capacity", lambda device: 20 * 10**9)
-    slots = local.find_slots(Runtime(), jobs, gigabytes * 10**9, compiled=True)
-    assert (len(slots.devices), slots.streams) == (count, gpus == 1)
+    found, memory = local.find_slots(Runtime(**runtime), jobs, gigabytes * 10**9)
+    assert found == devices
+    assert memory * devices.count(devices[0]) <= 20 * 10**9
 
 
 def test_a_model_file_is_known_by_its_text_and_not_by_its_path():
@@ -91,16 +78,6 @@ def test_a_model_file_is_known_by_its_text_and_not_by_its_path():
         return plan.Arm("maze/ld", Config(env=path), EnvRecipe(path, model=text))
 
     first, moved, edited = named("a.POMDP", "x"), named("./b/a.POMDP", "x"), named("a.POMDP", "y")
-    assert plan.default_folder([first]) == plan.default_folder([moved]) != plan.default_folder([edited])
     assert plan.missing([moved], grow([], first, 1)) == []
     with pytest.raises(UsageError, match="not the environment"):
         plan.missing([edited], grow([], first, 1))
-
-
-def test_the_default_folder_outlasts_a_new_setting_and_the_order_of_keys(monkeypatch):
-    before = plan.default_folder([arm(env_kwargs={"a": 1, "b": 2})])
-    assert before != plan.default_folder([arm(env_kwargs={"a": 1, "b": 2}, clip=0.1)])
-    later = make_dataclass("Later", [("novel", bool, False)], bases=(Config,), frozen=True)
-    monkeypatch.setattr(plan, "Config", later)
-    config = later(env="tmaze_2", env_kwargs={"b": 2, "a": 1})
-    assert plan.default_folder([plan.Arm("maze/ld", config, EnvRecipe("tmaze_2"))]) == before

@@ -245,7 +245,7 @@ def test_a_mistake_is_refused_before_any_work(arguments, cause, sweep, tmp_path,
     [
         (f'"version": {VERSION}', f'"version": {VERSION + 1}', "Upgrade"),
         ('"name": "parity_check/', '"name": "../', "damaged"),
-        ('"seeds": 2', '"seeds": "two"', "damaged"),
+        ('"seeds": 2', '"seeds": "two"', "--seeds must be"),
         ("}", "", "damaged"),
         ('"name": "parity_check"', '"name": 3', "damaged"),
         ('"kwargs": {}', '"kwargs": [1]', "damaged"),
