@@ -42,6 +42,7 @@ class Batch(Protocol):
     # Bool [M, N], rewritten in place: where the last step did nothing but reset. Such a step looks like a
     # truncated episode of its own, and must count neither as an episode nor in a loss. Usually None.
     idle: Tensor | None
+    longest_episode: int  # of those that have ended; 0 will do where there is a time limit
 
     def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
         """Start every episode afresh. Environment (m, n) depends on `seeds[m][n]` (below 2**63) alone."""

@@ -17,7 +17,7 @@ MAX_KEYS = 100  # of `info`: keys may be made up as an environment goes, and eac
 
 class GymBatch:
     idle: Tensor | None = None
-    longest_episode = 0  # of those that have ended
+    longest_episode = 0
 
     def __init__(
         self, found: Probe, shape: tuple[int, int], device: torch.device, info_device: torch.device

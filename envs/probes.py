@@ -25,7 +25,6 @@ from .vectors import mask_reader
 class Probe:
     layout: Layout
     spaces: tuple[dict[str, Any], dict[str, Any]]  # records of the observation and action spaces
-    dropped: tuple[str, ...]
     discount: float | None
     time_limit: int | None
     compiled: bool
@@ -86,7 +85,6 @@ def examine(recipe: EnvRecipe, state_key: str | None) -> Probe:
     return Probe(
         layout=task.layout if task and compiled else layout,
         spaces=(to_record(seen, recipe.reading), to_record(done, recipe.reading)),
-        dropped=tuple(encoder.dropped),
         discount=task.discount if task else None,
         time_limit=min([*limits, task.max_steps] if task else limits, default=None),
         compiled=compiled,

@@ -1,6 +1,7 @@
 """From what the user gave as an environment to the data from which it is built."""
 
 import functools
+import itertools
 import json
 import os
 import reprlib
@@ -22,6 +23,7 @@ EnvLike = str | Callable[..., Any] | gym.vector.VectorEnv
 WrapLike = str | Callable[[Any], Any]
 
 MAX_DEPTH = 32
+CHOICES_OF_ENTRIES = ("keep", "hide", "positions", "velocities")
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,9 @@ class EnvRecipe:
 
     def parts(self) -> list[Any]:
         """The environment and then each wrap, as a name or as the object that was given."""
-        parts: list[Any] = [self.name, *self.wraps]
+        parts = self._held()
         for index, part in enumerate(parts):
-            if index in self.objects:
-                parts[index] = self.objects[index].fn
-            elif is_label(part):
+            if isinstance(part, str) and is_label(part):
                 cure = "wrap=[...]" if index else "env=... (or name it as --env FILE.py:Name)"
                 raise UsageError(
                     f"{part} was given as a Python object, and a checkpoint holds no code. "
@@ -80,19 +80,59 @@ class EnvRecipe:
         kwargs: dict[str, Any] | None = None,
         wraps: Sequence[WrapLike] | None = None,
     ) -> "EnvRecipe":
-        """With whatever is given in place of what was stored. Spaces are still read as they were."""
+        """With what is given in place of what was stored. The environment is still read as it was.
+
+        A wrapper replaces the stored one of its name, and the others stay. An empty list drops them all.
+        """
         if env is None and "length" in (kwargs or ()) and is_task(self.name) and "tmaze" in self.name:
             env = "TMaze-v0"  # whose length is stored in the name
-        given = recipe_for(env or "", self.kwargs if kwargs is None else kwargs, wraps or ())
-        objects = {at: each for at, each in self.objects.items() if (wraps if at else env) is None}
-        return replace(
-            self if env is None else given,
-            kwargs=given.kwargs,
-            wraps=self.wraps if wraps is None else given.wraps,
-            reading=self.reading,
-            isolated=self.isolated,
-            objects=objects | given.objects,
-        )
+        source, *stored = self._held()
+        if wraps is not None:
+            stored = _updated(stored, _listed(wraps)) if _listed(wraps) else []
+        given = recipe_for(env or "", self.kwargs if kwargs is None else kwargs, stored)
+        if env is None:
+            objects = given.objects | ({0: CloudpickleWrapper(source)} if 0 in self.objects else {})
+            return replace(self, kwargs=given.kwargs, wraps=given.wraps, objects=objects)
+        return replace(given, reading=self.reading, isolated=self.isolated)
+
+    def _held(self) -> list[Any]:
+        names = (self.name, *self.wraps)
+        return [self.objects[at].fn if at in self.objects else name for at, name in enumerate(names)]
+
+
+def other_entries(before: Sequence[str], now: Sequence[str]) -> str:
+    """In words, if these wrappers may show other quantities in the same places, which no space can tell."""
+    old, new = (
+        " ".join(spec for spec in specs if _family(spec) in ("object", "choice")) or "no wrapper"
+        for specs in (before, now)
+    )
+    return "" if old == new else f"Trained under {old}, the agent may be shown other quantities under {new}."
+
+
+def _name(wrap: WrapLike) -> str:
+    return _label(wrap).partition(":")[0].strip().lower()
+
+
+def _family(wrap: WrapLike) -> str:
+    name = _name(wrap)
+    return "object" if is_label(name) else "choice" if name in CHOICES_OF_ENTRIES else name
+
+
+def _updated(stored: list[WrapLike], given: list[WrapLike]) -> list[WrapLike]:
+    """The given wrappers, in their order, around the stored ones that none of them replaces."""
+    replacing: dict[int, int] = {}
+    for kind in (_name, _family):
+        for (old, before), (new, now) in itertools.product(enumerate(stored), enumerate(given)):
+            if kind(before) == kind(now) and old not in replacing and new not in replacing.values():
+                replacing[old] = new
+    wraps, placed = [], 0
+    for old, wrap in enumerate(stored):
+        if old in replacing:
+            wraps += given[placed : replacing[old] + 1]
+            placed = max(placed, replacing[old] + 1)
+        else:
+            wraps.append(wrap)
+    return wraps + given[placed:]
 
 
 def parse_kwargs(text: str | None) -> dict[str, Any]:

@@ -210,7 +210,6 @@ class VectorBatch(GymBatch):
 
     def take_info(self, first_episodes: bool = False) -> InfoTotals:
         self._report()
-        self.longest_episode = int(self._longest.max())
         return super().take_info(first_episodes)
 
     def _each(self, call: Callable[[_Vector, slice], tuple[Tensor, ...]]) -> Step:
@@ -247,6 +246,7 @@ class VectorBatch(GymBatch):
         self._began = self._began.masked_fill(ended, self.steps)
 
     def _report(self) -> None:
+        self.longest_episode = max(self.longest_episode, int(self._longest.max()))
         if self._faults.any():
             fault, slot = self._faults.nonzero()[0].tolist()
             with blaming(f"{self.name}, environment {slot}, by step {self.steps}"):

@@ -18,6 +18,7 @@ from lambda_discrepancy.envs.registry import make_env
 from lambda_discrepancy.envs.rendering import frame, make_rendering_env
 
 from ..run.checkpoint import Checkpoint
+from ..run.playing import episode_cap
 from ..settings.config import Config, EvaluationOptions
 from .files import caption
 from .policy import Policy
@@ -36,7 +37,7 @@ class Episode:
 def record(checkpoint: Checkpoint, member: int, options: EvaluationOptions, render: bool) -> Episode:
     checkpoint = checkpoint.to_evaluate(options)
     play = partial(_play, checkpoint, Policy(checkpoint, member, options.seed), options, render)
-    return apart_if_isolated(checkpoint.recipe, play)
+    return apart_if_isolated(checkpoint.recipe, play, options.seed)
 
 
 def _play(checkpoint: Checkpoint, policy: Policy, options: EvaluationOptions, render: bool) -> Episode:
@@ -48,7 +49,7 @@ def _play(checkpoint: Checkpoint, policy: Policy, options: EvaluationOptions, re
         while True:
             if render and len(episode.frames) < MAX_FRAMES:
                 episode.frames.append(Image.fromarray(frame(env, name)).quantize(method=2))
-            if ended or len(episode.rewards) == options.max_steps:
+            if ended or len(episode.rewards) == episode_cap(options, checkpoint.longest_episode):
                 return episode
             if not options.memory:
                 policy.reset()

@@ -80,7 +80,8 @@ def probe_memory(checkpoint: Checkpoint, member: int, options: EvaluationOptions
     network = checkpoint.build_network(torch.device("cpu"), member)
     count = max(options.episodes, COMPILED_EPISODES if found.compiled else FEWEST_EPISODES)
     recorder, members = _Recorder(network), checkpoint.config.members()[member : member + 1]
-    score_network(network, members, checkpoint.recipe, found, replace(options, episodes=count), recorder)
+    options = replace(options, episodes=count)
+    score_network(network, members, checkpoint.recipe, found, options, checkpoint.longest_episode, recorder)
 
     episodes, drawn = torch.cat(recorder.episodes), len(recorder.first)
     # The episode to draw goes last, in a fold of its own.

@@ -29,7 +29,8 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
     for member in itertools.compress(members, checkpoint.diverged):
         notify(f"warning: {config.member_name(member)} diverged in training. It is scored as it was stored.")
     with using(kernels):
-        records = score_network(checkpoint.build_network(device), members, checkpoint.recipe, found, options)
+        network, longest = checkpoint.build_network(device), checkpoint.longest_episode
+        records = score_network(network, members, checkpoint.recipe, found, options, longest)
     for record in records:
         record["return_interval"] = mean_interval(record.pop("returns"))
     return [

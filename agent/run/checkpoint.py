@@ -11,10 +11,11 @@ from torch import Tensor
 from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.layout import Layout
-from lambda_discrepancy.envs.recipes import EnvLike, EnvRecipe, WrapLike, without_objects
+from lambda_discrepancy.envs.recipes import EnvLike, EnvRecipe, WrapLike, other_entries, without_objects
 from lambda_discrepancy.envs.space_records import describe, from_record
 
 from ..models.network import Network
+from ..notices import notify
 from ..settings.config import Config, EvaluationOptions
 from ..settings.parts import full_path, given_classes, moved, not_stored, own_parts
 from . import storage
@@ -30,6 +31,7 @@ class Checkpoint:
     diverged: list[bool]
     network: dict[str, Tensor]  # weights and normalisers
     training: dict[str, Any] | None  # what only resuming needs; None in best.pt
+    longest_episode: int = 0  # of those that ended in training
 
     def save(self, path: Path) -> None:
         plain = {name: asdict(getattr(self, name)) for name in ("config", "layout")}
@@ -74,10 +76,13 @@ class Checkpoint:
         wrap: Sequence[WrapLike] | None = None,
         env_kwargs: dict[str, Any] | None = None,
     ) -> "Checkpoint":
-        """With whatever is given in place of what was stored."""
-        names, _ = without_objects({"env": env, "wrap": wrap, "env_kwargs": env_kwargs})
-        config = replace(self.config, **{key: name for key, name in names.items() if name is not None})
-        return replace(self, config=config, recipe=self.recipe.changed(env, env_kwargs, wrap))
+        """With what is given in place of what was stored, as `EnvRecipe.changed` has it."""
+        recipe = self.recipe.changed(env, env_kwargs, wrap)
+        if change := other_entries(self.recipe.wraps, recipe.wraps):
+            notify(f"note: {change}")
+        names, _ = without_objects({"env": env, "env_kwargs": env_kwargs})
+        given = {key: name for key, name in names.items() if name is not None}
+        return replace(self, config=replace(self.config, **given, wrap=recipe.wraps), recipe=recipe)
 
     def with_parts(self, places: Sequence[str], trusted: bool) -> "Checkpoint":
         """With its own parts at their present `places`. Any others must be trusted, or be loaded already."""

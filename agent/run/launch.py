@@ -25,6 +25,7 @@ from ..settings.parts import BUILT_IN, own_parts
 from . import folders
 from .checkpoint import Checkpoint
 from .loop import Callback, Outcome, Run
+from .playing import require_scoring_beside
 from .resources import choose_device, default_threads, enough_memory, has_device
 from .transfer import take_weights
 
@@ -167,8 +168,11 @@ def _trainer(
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             torch.backends.cudnn.deterministic = True  # or a run with images would not repeat
-        batch = make_batch(recipe, found, config.population, config.num_envs, device, runtime.workers)
+        shape = config.population, config.num_envs
+        batch = make_batch(recipe, found, *shape, device, runtime.workers, config.seed)
         stack.enter_context(closing(batch))
+        if config.eval_every and not found.compiled:
+            require_scoring_beside(config, recipe, found, device)
         kernels = select_kernels(device, runtime.kernels)
         threads = runtime.threads or (default_threads(config, found.layout) if device.type == "cpu" else 1)
         stack.enter_context(using_threads(threads, for_torch=bool(found.layout.images) or not kernels.replay))
@@ -192,8 +196,6 @@ def _chosen(config: Config) -> str:
 
 
 def _notes(config: Config, runtime: Runtime, found: Probe) -> Iterator[str]:
-    for name in found.dropped:
-        yield f"note: {name} is text, and the agent does not see it."
     if config.minibatches > config.num_envs:
         yield f"note: a minibatch holds whole environments, so --minibatches is lowered to {config.num_envs}."
     for note in found.notes:

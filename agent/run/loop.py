@@ -78,6 +78,7 @@ class Run:
     def restore(self, checkpoint: Checkpoint) -> None:
         assert checkpoint.training is not None
         checkpoint.load_into(self.trainer.network)
+        self.trainer.batch.longest_episode = checkpoint.longest_episode
         self.trainer.load_state_dict(checkpoint.training["trainer"])
         self.metrics.load_state_dict(checkpoint.training["metrics"])
         # A raised budget is saved at once, so that the next resume knows of it.
@@ -96,6 +97,7 @@ class Run:
             diverged=trainer.optimizer.frozen.tolist(),
             network=storage.copied(trainer.network.state_dict()),
             training=storage.copied(training) | {"runtime": asdict(self.runtime)},
+            longest_episode=trainer.batch.longest_episode,
         )
 
     def save(self) -> None:

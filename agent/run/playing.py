@@ -1,5 +1,6 @@
 """Playing fresh episodes with a network whose weights and statistics stay as they are."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from lambda_discrepancy.envs.batch import Batch, Step
 from lambda_discrepancy.envs.batching import Probe, make_batch
+from lambda_discrepancy.envs.errors import EnvError, UsageError
 from lambda_discrepancy.envs.global_streams import global_streams
 from lambda_discrepancy.envs.registry import EnvRecipe
 
@@ -19,11 +21,15 @@ from ..kernels import using
 from ..kernels.threads import using_threads
 from ..models.network import Decision, Network
 from ..models.streams import Purpose, derive_seeds, generator
-from ..settings.config import EvaluationOptions
+from ..settings.config import Config, EvaluationOptions
 
 # Episodes that a member plays side by side. Gymnasium environments can be costly to build,
 # and most of all those that need a process each.
 _COMPILED_ENVS, _GYMNASIUM_ENVS, _ISOLATED_ENVS = 500, 25, 2
+# An episode is cut off after this many steps, unless it is known that the task's take longer to end.
+SHORTEST_CAP = 10_000
+_CAP_OVER_LONGEST = 4
+_ENDLESS = 10**6  # a time limit past this stands for none
 MEANS = ("mean_return", "mean_discounted_return", "mean_length")
 # Not the default seed, so that best.pt is later scored on other episodes than chose it.
 _SEED_DURING_TRAINING = 2**62
@@ -32,18 +38,24 @@ _SEED_DURING_TRAINING = 2**62
 Watcher = Callable[[Batch, Step, Decision, Tensor], None]
 
 
+def episode_cap(options: EvaluationOptions, longest_episode: int, time_limit: int | None = None) -> int:
+    limit = time_limit if time_limit and time_limit <= _ENDLESS else 0
+    return options.max_steps or max(SHORTEST_CAP, _CAP_OVER_LONGEST * longest_episode, limit)
+
+
 def score_network(
     network: Network,
     members: Sequence[Any],
     recipe: EnvRecipe,
     found: Probe,
     options: EvaluationOptions,
+    longest_episode: int,
     watch: Watcher | None = None,
 ) -> list[dict[str, Any]]:
     """Each member's figures, on environments and random streams of its own. The network is only read."""
     device = network.heads.bias.device
-    most = _COMPILED_ENVS if found.compiled else _ISOLATED_ENVS if recipe.isolated else _GYMNASIUM_ENVS
-    width = found.envs_per_member(len(members), -(-options.episodes // -(-options.episodes // most)))
+    options = replace(options, max_steps=episode_cap(options, longest_episode, found.time_limit))
+    width = _width(recipe, found, len(members), options.episodes)
     streams = [generator(member.seed, Purpose.EVALUATION_ACTIONS, options.seed) for member in members]
     gamma = torch.tensor([[member.gamma] for member in members], dtype=torch.float64, device=device)
     results: list[Tensor] = []
@@ -79,14 +91,34 @@ def score_network(
 def score_trainer(trainer: Trainer, recipe: EnvRecipe, found: Probe) -> list[dict[str, float]]:
     """Each member's `eval/` scalars, on the same episodes every time. Training goes on as if without."""
     options = EvaluationOptions(episodes=trainer.config.eval_episodes, seed=_SEED_DURING_TRAINING)
+    found, longest = replace(found, state_key=None), trainer.batch.longest_episode
     with using(trainer.kernels):
-        found = replace(found, state_key=None)
-        records = score_network(trainer.network, trainer.members, recipe, found, options)
+        records = score_network(trainer.network, trainer.members, recipe, found, options, longest)
     return [
         {f"eval/{name.removeprefix('mean_')}": record[name] for name in MEANS}
         | {f"eval/info/{key}": value for key, value in record["info"].items()}
+        | ({"eval/capped_episodes": record["capped_episodes"]} if record["capped_episodes"] else {})
         for record in records
     ]
+
+
+def require_scoring_beside(config: Config, recipe: EnvRecipe, found: Probe, device: torch.device) -> None:
+    """Call it with training's environments open, to learn before any work whether more can be built."""
+    width = _width(recipe, found, config.population, config.eval_episodes)
+    try:
+        make_batch(recipe, found, config.population, width, device).close()
+    except (EnvError, UsageError) as error:
+        raise UsageError(
+            f"--eval-every needs environments beside those of training: {str(error).splitlines()[-1]}. "
+            f"If a process can hold only one, give --workers {config.population * config.num_envs}; "
+            "or evaluate after the run."
+        ) from None
+
+
+def _width(recipe: EnvRecipe, found: Probe, members: int, episodes: int) -> int:
+    most = _COMPILED_ENVS if found.compiled else _ISOLATED_ENVS if recipe.isolated else _GYMNASIUM_ENVS
+    rounds = math.ceil(episodes / most)
+    return found.envs_per_member(members, math.ceil(episodes / rounds))
 
 
 @torch.no_grad()
@@ -110,7 +142,7 @@ def _play(
     running = torch.ones_like(step.reward, dtype=torch.float64)
     returns, discounted, lengths = (torch.zeros_like(running) for _ in range(3))
     noise = running.new_zeros(*running.shape, network.distribution.size, dtype=torch.float32)
-    for time in range(options.max_steps):
+    for time in range(options.max_steps or SHORTEST_CAP):
         if not options.greedy:
             noise.copy_(network.distribution.noise((width,), streams, noise.device))
         decision = network.act(step.observation, step.mask, carry, noise)

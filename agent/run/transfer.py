@@ -6,6 +6,7 @@ from typing import Any
 
 from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.recipes import other_entries
 
 from ..algorithm.trainer import Trainer
 from ..models.normalizers import RewardScale
@@ -51,7 +52,7 @@ def take_weights(trainer: Trainer, found: Probe) -> None:
         if source.config.wrap != config.wrap:
             change = f"It has --wrap {shown(source.config.wrap)} (here {shown(config.wrap)})."
         raise UsageError(f"--init-from needs the spaces that {path} was trained on. {change}")
-    if change:
+    if change := change or other_entries(source.config.wrap, config.wrap):
         notify(f"note: the spaces have the sizes of {path}, but are not the same. {change}")
     source.load_into(trainer.network, [_counterpart(source, config, member) for member in trainer.members])
     # The heads count in units of the return's deviation, which the new task measures for itself.

@@ -251,7 +251,12 @@ class EvaluationOptions:
     greedy: bool = setting(False, "take the likeliest action in place of a sample")
     memory: bool = setting(True, "--no-memory wipes all that the agent carries at every step")
     seed: int = setting(0, "seed of the episodes and the actions", low=0, high=2**62)
-    max_steps: int = setting(10_000, "an episode is cut off, and reported, after this many steps", low=1)
+    max_steps: int | None = setting(
+        None,
+        "an episode is cut off, and reported, after this many steps",
+        "10,000, or more where the task's episodes are known to take longer",
+        low=1,
+    )
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
     env: Takes[EnvLike | Path | Sequence[EnvLike] | None, str | None] = setting(
         None, "another environment with the same spaces, or a moved file", "its own"
@@ -260,7 +265,10 @@ class EvaluationOptions:
         None, "arguments to change, as a JSON object; {} drops them all", "its own"
     )
     wrap: Takes[WrapLike | Sequence[WrapLike] | None, tuple[str, ...] | None] = setting(
-        None, "wrappers in place of those of training; with no SPEC, none", "its own", metavar="SPEC"
+        None,
+        "wrappers to add, or to replace those of their name; with no SPEC, none",
+        "its own",
+        metavar="SPEC",
     )
     trust_env: bool = setting(False, "allow importing the files or modules that the checkpoint names")
     parts: Parts = setting((), "the present places of your own parts, each FILE.py:Name")

@@ -58,10 +58,7 @@ class Evaluation:
         self.one_setting = alike and not any(map(is_study, self.paths))
         self.summary = summarize(groups.members, alike) | compared
         if capped := self.summary["capped_episodes"]:
-            notify(
-                f"note: {capped} episodes were capped at {self.options.max_steps:,} steps "
-                "and count as they stood. --max-steps raises the cap."
-            )
+            notify(f"note: {capped} episodes were capped, and count as they stood. --max-steps sets the cap.")
         if "probe" in self.outputs.files:
             for chosen in self.chosen:
                 with self._noting_errors():

@@ -20,6 +20,7 @@ class TaskBatch:
     capturable = False  # whether `step` may be part of a replay
     true_state: TrueState | None = None
     idle: Tensor | None = None
+    longest_episode = 0
 
     def __init__(self, task: Task, members: int, num_envs: int, device: torch.device) -> None:
         self.layout = task.layout

@@ -13,6 +13,7 @@ class RevealingBatch:
     """Steps a second batch that observes the true state. Equal seeds and actions give equal episodes."""
 
     idle: Tensor | None = None
+    longest_episode = 0
 
     def __init__(self, seen: Batch, revealed: Any, parts: dict[str, tuple[int, ...]]) -> None:
         self._seen, self._revealed = seen, revealed

@@ -70,3 +70,20 @@ def test_copies_do_not_share_their_arguments():
     recipe = recipe_for(toy("Faulty"), {"fault": []})
     make_env(recipe).fault.append(1)
     assert make_env(recipe).fault == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "wanted"),
+    [
+        ("limit:5 stack:2", "flicker:1", "limit:5 stack:2 flicker:1"),
+        ("limit:5 stack:2", "flicker:1 stack:3", "limit:5 flicker:1 stack:3"),
+        ("noise:1 delay:1 noise:2", "Noise:3", "Noise:3 delay:1 noise:2"),
+        ("noise:1 delay:1", "delay:2 noise:2", "delay:2 noise:2"),
+        ("hide:0 keep:1", "keep:2", "hide:0 keep:2"),
+        ("positions limit:5", "velocities", "velocities limit:5"),
+        ("positions limit:5", "", ""),
+    ],
+)
+def test_a_wrapper_replaces_the_stored_one_of_its_name(stored, given, wanted):
+    changed = recipe_for("CartPole-v1", wraps=stored.split()).changed(wraps=given.split())
+    assert changed.wraps == tuple(wanted.split())

@@ -113,7 +113,7 @@ def test_video_trace_and_table(tmp_path, capsys):
     support.train("tmaze_2", tmp_path, seeds=2)
     evaluate.main([str(tmp_path), "--video", "--trace", str(tmp_path / "heads.png"), "--max-steps", "3"])
     output = capsys.readouterr()
-    assert "200 episodes were capped at 3 steps" in output.err  # the maze takes four
+    assert "200 episodes were capped" in output.err  # the maze takes four
     assert output.out.splitlines()[-1].split()[:6] == ["overall", "0", "[0,", "0]", "0", "3.0"]
     with Image.open(tmp_path / "video.gif") as video, Image.open(tmp_path / "heads.png") as trace:
         assert (video.format, trace.size) == ("GIF", (960, 600))

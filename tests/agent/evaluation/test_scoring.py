@@ -38,6 +38,7 @@ def test_arguments_are_updated_and_wrappers_replaced(tmp_path, capfd):
 
     assert mean_return() == 2 * 4
     assert mean_return("--wrap", "limit:6") == 2 * 6
+    assert mean_return("--wrap", "noise:0.1") == 2 * 4
     assert mean_return("--wrap") == 2 * 9
     assert mean_return("--wrap", "--env-kwargs", '{"length": 7}') == 2 * 7
     assert mean_return("--env-kwargs", "{}") == 1 * 3

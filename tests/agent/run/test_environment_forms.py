@@ -1,5 +1,7 @@
 """Runs on environments that are given as objects, or that are already batched."""
 
+import random
+import re
 from functools import partial
 
 import gymnasium as gym
@@ -11,8 +13,9 @@ from gymnasium.wrappers import TransformReward
 
 import lambda_discrepancy as ld
 from lambda_discrepancy.agent.algorithm.losses import Estimates, ppo_loss
+from lambda_discrepancy.agent.run import playing
 from tests.support import RAW, curves, newest, train, trainer_for
-from tests.toys import Counter, TensorWalk, Walk, toy
+from tests.toys import Counter, Lonely, TensorWalk, Walk, toy
 
 train = partial(train, kernels="reference")
 
@@ -102,3 +105,54 @@ def test_the_loss_with_idle_steps_is_the_loss_without_them(width):
         )
 
     torch.testing.assert_close(loss(slice(None), idle), loss(~idle[0]))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_evaluation_outlasts_the_episodes_of_training_and_still_ends(batched, tmp_path, monkeypatch):
+    monkeypatch.setattr(playing, "SHORTEST_CAP", 5)
+    long, endless = (partial(Counter, length) for length in (7, -1))
+    if batched:
+        long, endless = (partial(SyncVectorEnv, [each] * 4) for each in (long, endless))
+    events = []
+    for name, env in {"long": long, "endless": endless}.items():
+        train(env, tmp_path / name, total_steps=32, eval_every=32, eval_episodes=2, callback=events.append)
+    scores = [event.scalars["seed=0"] for event in events]
+    assert [(each["eval/return"], each.get("eval/capped_episodes")) for each in scores] == [(7, None), (5, 2)]
+    assert ld.evaluate(tmp_path / "long" / "best.pt", env=long, episodes=1)["mean_return"] == 7
+    if not batched:
+        assert ld.evaluate(tmp_path / "endless", env=endless, wrap="limit:9", episodes=1)["mean_return"] == 9
+
+
+def test_a_simulator_that_leaves_no_room_for_evaluation_is_refused_at_once(tmp_path, monkeypatch):
+    class Rig(Lonely):
+        def close(self):
+            Lonely.built = False
+
+    monkeypatch.setattr(Lonely, "built", False)
+    settings = {"num_envs": 1, "total_steps": 8, "eval_every": 8, "eval_episodes": 2}
+    with pytest.raises(ld.UsageError, match="--workers 1"):
+        train(Rig, tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+    assert train(Rig, tmp_path / "run", workers=1, **settings).finished
+
+
+def test_evaluating_from_a_callback_leaves_trainings_streams_alone(tmp_path):
+    class Drawing(Counter):
+        def reset(self, *, seed=None, options=None):
+            self.reward = np.random.rand() + random.random() + torch.rand(()).item()
+            return super().reset(seed=seed)
+
+    def evaluate(event):
+        ld.evaluate(event.folder, env=Drawing, episodes=2)
+
+    alone = train(Drawing, tmp_path / "alone", log_every=1)
+    assert train(Drawing, tmp_path / "watched", log_every=1, callback=evaluate).returns == alone.returns
+
+
+def test_velocities_for_positions_are_pointed_out(tmp_path, capfd):
+    run = train("CartPole-v1", tmp_path / "run", wrap=["positions"], total_steps=32).folder
+    ld.evaluate(run, wrap=["flicker:0.1"], episodes=1)
+    assert "positions" not in capfd.readouterr().err
+    ld.evaluate(run, wrap=["velocities"], episodes=1)
+    train("CartPole-v1", tmp_path / "next", wrap=["velocities"], total_steps=32, init_from=run)
+    assert len(re.findall("positions.*velocities", capfd.readouterr().err)) == 2
