@@ -277,7 +277,7 @@ class LikeliestKind:
         return self.item
 
 
-POLICIES: dict[type[Simulation], type[Policy]] = {
+POLICIES: dict[Any, type[Policy]] = {
     Heating: Thermostat,
     Inventory: BaseStock,
     Pricing: SalesTarget,
