@@ -47,15 +47,15 @@ class Arm(NamedTuple):
 
     def measure(self, seed: int) -> Result:
         """Train, and score the last checkpoint on episodes of this seed's own."""
-        settings = dataclasses.asdict(self.config) | {"seed": seed}
-        scoring = {"episodes": self.task.episodes, "max_steps": self.task.max_steps, "seed": seed}
+        settings: dict[str, Any] = dataclasses.asdict(self.config) | {"seed": seed}
+        scoring: dict[str, Any] = {"episodes": self.task.episodes, "max_steps": self.task.max_steps}
         with tempfile.TemporaryDirectory() as folder:
             began = time.process_time()
             run = ld.train(**settings, run_dir=folder, quiet=True, threads=1, device="cpu")
             seconds = time.process_time() - began
             if not run.finished:
                 raise ld.RunError(f"training stopped after {run.steps:,} steps.")
-            (member,) = ld.evaluate(folder, **scoring, trust_env=True, device="cpu")["members"]
+            (member,) = ld.evaluate(folder, **scoring, seed=seed, trust_env=True, device="cpu")["members"]
         return {
             "return": round(member["mean_return"], 4),
             "steps_per_cpu_second": round(run.steps / seconds),
