@@ -17,7 +17,7 @@ from .run.loop import Callback, Event, Outcome, RunResult
 from .settings.chain import overlay
 from .settings.config import Agent, Config, EvaluationOptions, Runtime, Scheduling
 from .settings.fields import require_known, settings_class
-from .settings.files import read_settings
+from .settings.files import is_single_run, read_settings
 from .settings.keywords import takes
 from .study.evaluation import Evaluation
 from .study.finding import checkpoints_in, find_member
@@ -101,10 +101,11 @@ def train(
     `config` is a file of keywords, which those given here beat. `overwrite` replaces the run in `run_dir`.
     """
     settings = overlay(read_settings(config), _given(env=env, run_dir=run_dir, quiet=quiet) | keywords)
-    folder, quiet = settings.pop("run_dir", None), settings.pop("quiet", False)
+    if not is_single_run(settings):
+        raise UsageError("several environments or agents, and jobs, make a study. Call study() for that.")
+    folder, quiet = _placing(settings)
     overwrite = settings.pop("overwrite", False)
-    outcome = launch.start(settings, folder and Path(folder), quiet, None, _checked(callback), overwrite)
-    return _result(outcome)
+    return _result(launch.start(settings, folder, quiet, None, _checked(callback), overwrite))
 
 
 @takes(_Resume)
@@ -121,8 +122,7 @@ def resume(
     Whatever is not given stays as it was stored. Pass any environment or wrapper objects again.
     """
     settings = read_settings(config) | _given(quiet=quiet) | keywords
-    quiet = settings.pop("quiet", False)
-    settings.pop("run_dir", None)
+    _, quiet = _placing(settings)
     return _result(launch.resume(Path(run_dir), settings, quiet, _checked(callback)))
 
 
@@ -140,11 +140,10 @@ def study(
     **keywords: Any,
 ) -> StudyResult:
     """Train each agent on each environment, with `train`'s settings. Calling again trains what is missing."""
-    file = read_settings(config)
-    run_dir, quiet = run_dir or file.get("run_dir"), file.get("quiet", False) if quiet is None else quiet
+    file = read_settings(config) | _given(run_dir=run_dir, quiet=quiet)
+    folder, quiet = _placing(file)
     given = _given(env=env, agent=agent, jobs=jobs, part_size=part_size, slurm=slurm) | keywords
-    file = {name: value for name, value in file.items() if name not in ("run_dir", "quiet")}
-    result = start_study(Path(run_dir) if run_dir else None, file, given, quiet)
+    result = start_study(folder, file, given, quiet)
     if result.ending.signal:
         signal.raise_signal(result.ending.signal)
     if result.ending.failed:
@@ -197,6 +196,12 @@ def load_policy(
 
 def _given(**keywords: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _placing(settings: dict[str, Any]) -> tuple[Path | None, bool]:
+    """Takes the folder and `quiet` out of the settings."""
+    folder = settings.pop("run_dir", None)
+    return Path(folder) if folder else None, settings.pop("quiet", False)
 
 
 def _has_object(given: Any) -> bool:

@@ -15,7 +15,7 @@ from lambda_discrepancy.envs.suites import known_names
 
 from ..settings.chain import Layer, overlay, split
 from ..settings.config import Config, Runtime, Scheduling
-from ..settings.files import LISTS, as_toml, read_settings
+from ..settings.files import LISTS, as_toml, is_single_run, read_settings, without_lists_of_one
 from .common import Parser, short_errors, stdout_to_stderr
 from .flags import add_flags, command
 
@@ -78,11 +78,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             return
         if "env_kwargs" in flags:
             flags["env_kwargs"] = parse_kwargs(flags["env_kwargs"])
-        flags |= {name: flags[name][0] for name in LISTS if len(flags.get(name, ())) == 1}
         # Full collections would go over torch's and numba's objects again and again, for seconds in all.
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         atexit.register(gc.freeze)
-        _carry_out(read_settings(flags.pop("config")), flags)
+        _carry_out(read_settings(flags.pop("config")), without_lists_of_one(flags))
 
 
 def _carry_out(file: Layer, flags: Layer) -> None:
@@ -100,7 +99,7 @@ def _carry_out(file: Layer, flags: Layer) -> None:
     folder = None if folder is None else Path(folder)
     settings = overlay(file, flags)
     scheduling = Scheduling(**split(settings, Config, Runtime, Scheduling)[2])
-    single = scheduling == Scheduling() and not any(isinstance(settings.get(name), list) for name in LISTS)
+    single = is_single_run(settings)
     if resumed and folder and folder.resolve() != resumed.resolve():
         raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
     if sum(map(bool, (resumed, sweep, printing))) > 1:
@@ -140,9 +139,13 @@ def _resolved(file: Layer, flags: Layer, folder: Path | None, single: bool) -> L
     if single:
         with stdout_to_stderr():
             return vars(resolve(given | how)[0]) | how
-    first, *others = (vars(arm.config) for arm in place(folder, file, flags)[1])
-    shared = {name: value for name, value in first.items() if all(each[name] == value for each in others)}
-    return given | shared | how | where
+    arms = place(folder, file, flags)[1]
+    first, *others = configs = [vars(arm.config) for arm in arms]
+    settings = {name: value for name, value in given.items() if all(name in arm.named for arm in arms)}
+    settings |= {name: value for name, value in first.items() if all(each[name] == value for each in others)}
+    if [vars(arm.config) for arm in place(folder, settings, {})[1]] != configs:
+        raise UsageError("these agents take different settings from the file. Print one --agent at a time.")
+    return settings | how | where
 
 
 def _finish(outcome: "Outcome") -> None:

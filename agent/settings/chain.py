@@ -37,12 +37,12 @@ def make_config(given: Layer, inherited: Layer | None = None) -> Config:
 
 
 def overlay(file: Layer, flags: Layer) -> Layer:
-    """Flags over a file. Where they name another agent than the file does, they name all that makes it."""
+    """Flags over a file. Another agent brings all that makes it, and other λs bring their own heads."""
+    decided = {"heads"} if "lambdas" in flags and file.get("heads") != 1 else set()
     before, now = file.get("agent"), flags.get("agent")
     if before != now and all(isinstance(each, str) and each in AGENTS for each in (before, now)):
-        decided = {"ld_weight", *AGENTS[file["agent"]], *AGENTS[flags["agent"]]}
-        file = {name: value for name, value in file.items() if name not in decided}
-    return file | flags
+        decided |= {"ld_weight", *AGENTS[file["agent"]], *AGENTS[flags["agent"]]}
+    return {name: value for name, value in file.items() if name not in decided} | flags
 
 
 def split(settings: Layer, *kinds: type) -> list[Layer]:

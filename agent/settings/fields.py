@@ -18,6 +18,9 @@ Given = TypeVar("Given")
 Held = TypeVar("Held")
 Kind = TypeVar("Kind")
 
+# Other libraries' names, where the nearest spelling is no help.
+_SYNONYMS = {"learning_rate": "lr", "n_steps": "rollout_steps", "discount": "gamma"}
+
 
 class Takes(Generic[Given, Held]):
     """The type of a setting that may be given in more forms than it is held in."""
@@ -111,7 +114,8 @@ def require_known(names: Iterable[str], *kinds: type) -> None:
     known = fields_of(*kinds)
     for name in names:
         if name not in known:
-            raise UsageError(f"unknown setting {name!r}.{_nearest(name, known)}")
+            meant = _SYNONYMS.get(name, name)
+            raise UsageError(f"unknown setting {name!r}.{_nearest(meant, known)}")
 
 
 def _nearest(word: Any, known: Iterable[str]) -> str:

@@ -31,19 +31,28 @@ def read_settings(path: str | Path | None) -> Layer:
     """Each value is checked here, so that an error can name the file."""
     if path is None:
         return {}
-    file = Path(path).expanduser()
     try:
-        text = file.read_text("utf-8-sig")
-        settings = json.loads(text) if file.suffix.lower() == ".json" else tomllib.loads(text)
+        text = Path(path).expanduser().read_text("utf-8-sig")
+        is_json = text.lstrip().startswith("{")  # as no TOML does
+        settings = json.loads(text) if is_json else tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML or JSON in UTF-8: {error}.") from None
-    if not isinstance(settings, dict):
-        raise UsageError(f"{path} must hold settings by their names.")
-    if is_from_earlier_release(settings):
+    if is_json and is_from_earlier_release(settings):
         settings = upgrade_settings(settings)
-    return {name: _checked(name, value, path) for name, value in settings.items()}
+    return without_lists_of_one({name: _checked(name, value, path) for name, value in settings.items()})
+
+
+def without_lists_of_one(settings: Layer) -> Layer:
+    """One environment and one agent are a single run, however they are written."""
+    lists = {name: settings[name] for name in LISTS if isinstance(settings.get(name), list)}
+    return settings | {name: values[0] for name, values in lists.items() if len(values) == 1}
+
+
+def is_single_run(settings: Layer) -> bool:
+    lists = any(isinstance(settings.get(name), list) for name in LISTS)
+    return not lists and all(settings.get(name) is None for name in fields_of(Scheduling))
 
 
 def _checked(name: str, value: Any, path: str | Path) -> Any:
@@ -79,4 +88,6 @@ def _toml(value: Any) -> str:
         return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_toml, value))}]"
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float):
+        return repr(value)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")  # which only JSON allows bare
