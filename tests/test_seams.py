@@ -127,7 +127,23 @@ def test_a_broken_contract_gets_one_line_and_leaves_no_folder(field, name, cause
     assert not (tmp_path / "run").exists()
 
 
-def test_a_setting_that_is_declared_once_is_a_flag_a_grid_and_part_of_the_run(tmp_path):
+WITH_A_NEW_SETTING = """
+import inspect, pathlib
+import lambda_discrepancy as ld
+from lambda_discrepancy.agent.cli import train
+from lambda_discrepancy.agent.run.checkpoint import Checkpoint
+
+train.main()
+assert Checkpoint.load(pathlib.Path("edited/checkpoint_000000000064.pt")).config.pull == (0, 2)
+assert ld.resume("edited", pull=[0, 2], config="edited/config.json").finished
+for function in ld.train, ld.resume, ld.study:
+    assert inspect.signature(function).parameters["pull"].annotation is float
+    assert "pull: weight of a pull" in function.__doc__
+assert "weight of a pull" in train.build_parser().format_help()
+"""
+
+
+def test_a_setting_that_is_declared_once_is_a_flag_a_keyword_a_grid_and_part_of_the_run(tmp_path):
     for name in ("agent", "envs", "lambda_discrepancy"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("*.nb?"))
     declaration = '    pull: float = setting(0.0, "weight of a pull", low=0, per_member=True)\n'
@@ -138,8 +154,8 @@ def test_a_setting_that_is_declared_once_is_a_flag_a_grid_and_part_of_the_run(tm
         path = tmp_path / "agent" / file
         path.write_text(path.read_text().replace(old, new))
     common = ["--env", "CartPole-v1", *FLAGS[2:], "--kernels", "reference"]
-    command = [sys.executable, shutil.copy(ROOT / "train.py", tmp_path), *common, "--pull", 0, 2]
-    subprocess.run([*map(str, command), "--run-dir", "edited"], cwd=tmp_path, check=True)
+    command = [sys.executable, "-c", WITH_A_NEW_SETTING, *common, "--pull", 0, 2, "--run-dir", "edited"]
+    subprocess.run(list(map(str, command)), cwd=tmp_path, check=True)
     assert call(train, *common, "--value-coef", 0.5, 2.5, "--run-dir", tmp_path / "plain") == 0
     assert json.loads((tmp_path / "edited/config.json").read_text())["pull"] == [0, 2]
     for edited, plain in ("pull=0.0", "value_coef=0.5"), ("pull=2.0", "value_coef=2.5"):

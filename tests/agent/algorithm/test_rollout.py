@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.algorithm import losses
+from lambda_discrepancy.agent.algorithm.bootstrap import bootstrap_times
 from lambda_discrepancy.agent.kernels import using
 from lambda_discrepancy.agent.kernels.replay.indexing import take
 from tests.support import BARE, RAW, collect, targets_of, trainer_for
@@ -160,3 +161,17 @@ def test_a_cumulants_heads_sum_it_at_their_own_discount():
     assert_close(seen[:, 1], torch.tensor([1.375, 1.75, 1.5]))
     assert_close(paid[:, 1], 0.2 * torch.tensor([2.71, 1.9, 1]))
     assert {"value_1_observation/discrepancy", "value_2_reward/head_1_loss"} <= scalars.keys()
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+@pytest.mark.parametrize("lengths", [[99], [7, 99], [2, 3, 11], [1]])
+def test_bootstrapping_only_where_needed_gives_the_targets_of_doing_so_everywhere(lengths, terminal):
+    settings = {"env_kwargs": {"length": lengths, "end": "truncated"}, "time_limit_terminal": terminal}
+    trainer = trainer_for(
+        toy("Counter"), "reference", seeds=3, num_envs=2, cumulants="reward", **settings, **RAW
+    )
+    for _ in range(3):
+        rollout = collect(trainer)
+        times = bootstrap_times(rollout, trainer.config)
+        assert (times.shape[1] == 1) == (terminal or not rollout.truncated[:, :-1].any())
+        assert_close(trainer.compute_targets(times)[:3], targets_of(trainer)[:3])

@@ -34,6 +34,11 @@ def test_a_member_stops_its_update_at_its_own_limit_on_kl():
     wanted = torch.cat([one_step.optimizer.weights, unlimited.optimizer.weights])
     assert_close(pair.optimizer.weights, wanted, atol=1e-3, rtol=0)
     assert replayed(pair) == (True, True)
+    # Adam knows nothing of the rejected steps.
+    assert pair.optimizer.steps.tolist() == [1, 4]
+    for name in ("first_moment", "second_moment"):
+        stopped, wanted = (each.optimizer.get_buffer(name)[0] for each in (pair, one_step))
+        assert_close(stopped, wanted, atol=1e-4 * wanted.abs().max(), rtol=0)
 
 
 def test_train_gamma_discounts_the_targets_and_gamma_the_score():

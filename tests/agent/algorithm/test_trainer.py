@@ -5,7 +5,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from lambda_discrepancy.agent.kernels import REFERENCE
 from lambda_discrepancy.agent.models.members import call
+from lambda_discrepancy.envs.layout import Layout
+from tests.agent.drift import drifting
 from tests.support import BARE, collect, replayed, targets_of, trained, trainer_for, weights
 from tests.toys import toy
 
@@ -29,15 +32,31 @@ def test_a_member_trains_as_it_does_alone(env, settings):
     assert len(together.optimizer.weights.unique(dim=0)) == 32  # every setting has an effect
 
 
-def test_the_bonus_of_a_uniform_policy_is_log_n_as_entropy_and_minus_that_as_a_barrier():
-    def loss(**settings):
-        trainer = trainer_for("tmaze_2", "reference", **settings)
-        collect(trainer)
-        targets_of(trainer)
-        return trainer.loss(torch.tensor([[0, 1]]))[0].item()
+NORMAL = math.log(2 * math.pi * math.e) / 2
 
-    bonuses = [loss(entropy_coef=0) - loss(entropy_coef=1, bonus=bonus) for bonus in ("entropy", "barrier")]
-    assert bonuses == pytest.approx([math.log(4), -math.log(4)], abs=0.01)
+
+@pytest.mark.parametrize(
+    ("layout", "settings", "bonus", "entropy"),
+    [
+        (Layout(3, choices=(4,)), {}, math.log(4), math.log(4)),
+        (Layout(3, choices=(4,)), {"bonus": "barrier"}, -math.log(4), math.log(4)),
+        (Layout(3, choices=(4,)), {"bonus": "barrier:3"}, -3 * math.log(4), math.log(4)),
+        (Layout(3, choices=(2, 8)), {}, math.log(4), math.log(16)),
+        (Layout(3, continuous=17), {}, NORMAL, 17 * NORMAL),
+        (Layout(3, continuous=17), {"bonus": "entropy:0.5"}, NORMAL / 2, 17 * NORMAL),
+        (Layout(3, continuous=17), {"bonus_per_dimension": False}, 17 * NORMAL, 17 * NORMAL),
+    ],
+)
+def test_the_bonus_of_an_untrained_policy_is_that_of_one_dimension(layout, settings, bonus, entropy):
+    trainer = drifting(layout, REFERENCE, seeds=1, entropy_coef=1, **settings)
+    collect(trainer)
+    targets_of(trainer)
+    paid, scalars = trainer.loss(torch.tensor([[0, 1]]))
+    trainer.settings.entropy_coef.zero_()
+    unpaid, _ = trainer.loss(torch.tensor([[0, 1]]))
+    assert [(unpaid - paid).item(), scalars["policy/entropy"].item()] == pytest.approx(
+        [bonus, entropy], abs=0.01
+    )
 
 
 def test_members_have_their_own_convolutions():

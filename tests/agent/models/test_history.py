@@ -1,13 +1,18 @@
 """Traces and the window, as the agent meets them in a rollout."""
 
+import pytest
 import torch
 from torch.testing import assert_close
 
+from lambda_discrepancy.agent.algorithm import rollout
 from lambda_discrepancy.agent.kernels import REFERENCE
-from lambda_discrepancy.agent.models.history import Traces, TraceScale, Widths
+from lambda_discrepancy.agent.models import history
+from lambda_discrepancy.agent.models.history import SPAN, Traces, TraceScale, Widths
+from lambda_discrepancy.agent.models.network import Network
+from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.layout import Layout
 from tests.agent.drift import drifting
-from tests.support import RAW, collect, cpu_kernels, replayed, trainer_for
+from tests.support import BARE, RAW, collect, cpu_kernels, replayed, trainer_for
 from tests.toys import toy
 
 
@@ -64,3 +69,57 @@ def test_with_a_shortcut_history_counts_for_nothing_at_first_and_then_passes_the
     assert torch.equal(logits(seen), logits(other))
     trainer.update()
     assert not torch.allclose(logits(seen), logits(other))
+
+
+def network_for(layout, **settings):
+    return Network(make_config({"env": "any", "traces": [1], **settings}), layout, [0])
+
+
+def traces_after(network, observations):
+    """Of one episode's `[T, D]` observations."""
+    carry = network.first_carry(1)
+    for observation in observations:
+        _, history = network.sense(observation.view(1, 1, -1), carry)
+        carry = carry._replace(history=history, starts=torch.zeros_like(carry.starts))
+    return history[0, 0, : network.traces.size]
+
+
+def test_traces_sum_centred_numbers_and_count_binary_ones():
+    network = network_for(Layout(5, choices=(2,)), previous_action=False)
+    # Far from zero, of any two values, rarely 1, rarely 0, and constant.
+    seen = torch.tensor([[99.0, 0, 0, 1, 7], [101, 4, 0, 1, 7]]).repeat(10, 1)
+    seen[0, 2:4] = torch.tensor([1, 0])
+    network.observe(seen[None])
+    episode = torch.tensor([[101.0, 0, 1, 1, 7], [100, 0, 1, 0, 7], [100, 1, 0, 1, 8]])
+    assert_close(traces_after(network, episode), torch.tensor([1, -2.5, 2, -1, 0, 3]))
+
+
+def test_a_trace_is_a_plain_sum_up_to_its_span_and_then_grows_no_more():
+    network = network_for(Layout(2, choices=(2,)), previous_action=False, window=0, **RAW)
+    seen = torch.tensor([[0.0, 1]]).repeat(SPAN + 100, 1)
+    seen[0, 0] = 1
+    assert traces_after(network, seen[:SPAN]).tolist() == [1, SPAN, SPAN]
+    assert_close(traces_after(network, seen), torch.tensor([(1 - 1 / SPAN) ** 100, SPAN, SPAN]))
+
+
+def test_in_endless_episodes_the_environments_take_turns_to_restart_their_traces(monkeypatch):
+    for module in (history, rollout):
+        monkeypatch.setattr(module, "SPAN", 8)
+    trainer = trainer_for(toy("Counter"), "reference", env_kwargs={"length": 999}, traces=[1], window=0)
+    counts = torch.cat([collect(trainer).decisions.history[0, :, :, -1].clone() for _ in range(8)])
+    # Once in four spans, and never in an episode's first two.
+    restarts = [(each == 1).nonzero().flatten().tolist() for each in counts.T]
+    assert restarts == [[0, 32], [0, 24, 56], [0, 16, 48], [0, 40]]
+    assert counts.max() == 8
+
+
+@pytest.mark.parametrize(
+    "layout", [Layout(0, choices=(18,), images=((3, 84, 84),)), Layout(2000, choices=(4,))]
+)
+def test_the_history_of_a_wide_observation_is_small(layout):
+    def megabytes(network):
+        return sum(each.nbytes for each in network.state_dict().values()) / 1e6
+
+    whole, bare = network_for(layout), network_for(layout, **BARE)
+    assert 0 < whole.history_size < 500
+    assert megabytes(whole) - megabytes(bare) < 2

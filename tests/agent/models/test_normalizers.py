@@ -2,7 +2,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lambda_discrepancy.agent.models.normalizers import Moments
+from lambda_discrepancy.agent.models.network import Network
+from lambda_discrepancy.agent.models.normalizers import Moments, RewardScale
+from lambda_discrepancy.agent.settings.config import Config
+from lambda_discrepancy.envs.layout import Layout
 from tests.support import trainer_for
 from tests.toys import toy
 
@@ -34,3 +37,43 @@ def test_both_can_be_switched_off():
     trainer.update()
     assert trainer.network.reward_scale.unit().item() == 1
     assert trainer.collector.rollout.decisions.inputs[0, :, 0, 0].tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.1, -1e6])
+def test_an_input_that_never_moved_is_ignored_until_training_sees_it_move(constant):
+    moments = Moments(1, 2)
+    for count in (3, 7, 5):
+        moments.update(torch.stack([torch.arange(count), torch.full((count,), constant)], -1)[None])
+    moved = torch.tensor([[[9.0, constant + 1]]])
+    assert moments.standardize(moved)[0, 0].sign().tolist() == [1, 0]
+    moments.update(moved)
+    assert moments.standardize(moved)[0, 0, 1].item() == pytest.approx(15**0.5)  # one sample in 16
+
+
+@pytest.mark.parametrize("normalize_images", [True, False])
+def test_each_channel_of_each_image_is_standardised_as_a_whole(normalize_images):
+    layout = Layout(1, choices=(2,), images=((2, 4, 4), (1, 4, 4)))
+    network = Network(Config(env="any", normalize_images=normalize_images), layout, [0])
+    stream = torch.Generator().manual_seed(0)
+    number = torch.randn(20, 1, generator=stream)
+    planes = torch.randint(3, (20, 3, 16), generator=stream) * torch.tensor([[1 / 255], [0.5], [0.1]])
+    planes[:, :, 0] = 0  # a pixel that never moves is still part of its picture
+    seen = torch.cat([number, planes.flatten(1)], 1)[None]
+    for half in seen.chunk(2, 1):
+        network.observe(half)
+    if normalize_images:
+        planes = (planes - planes.mean((0, 2), keepdim=True)) / planes.std((0, 2), correction=0, keepdim=True)
+    wanted = torch.cat([(number - number.mean()) / number.std(correction=0), planes.flatten(1)], 1)
+    assert_close(network.standardize(seen)[0], wanted, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("reward", [1.0, -1e4, 0.01])
+def test_a_first_reward_after_many_empty_rollouts_is_scaled_to_ten(reward):
+    scale, rewards = RewardScale(2), torch.zeros(2, 64, 16)
+    for _ in range(100):
+        scale.observe(rewards, rewards)
+    quiet = scale.unit()[1]
+    rewards[0, -1, 0] = reward
+    scale.observe(rewards, rewards)
+    assert abs(reward) / scale.unit()[0].item() == pytest.approx(10, rel=0.01)
+    assert scale.unit()[1] <= quiet

@@ -1,11 +1,16 @@
+import gymnasium as gym
 import pytest
 import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from lambda_discrepancy.agent.models.minibatch import Minibatch
+from lambda_discrepancy.agent.algorithm.trainer import Trainer
+from lambda_discrepancy.agent.models.minibatch import Minibatch, without_idle_steps
 from lambda_discrepancy.agent.models.prediction import ADVICE_GAIN, Feed, Prediction
-from tests.support import collect, trainer_for
+from lambda_discrepancy.agent.settings.chain import make_config
+from tests.parts import part
+from tests.support import CPU, RAW, SMALL, batch_of, collect, cpu_kernels, trainer_for
+from tests.toys import Counter
 
 
 def predicting(kind):
@@ -40,3 +45,29 @@ def test_advice_starts_at_nothing_and_reaches_the_actor():
     advised.network.auxiliary[0].weight.data.fill_(1)
     plain, fed, advised = (collect(each).decisions.logits for each in (plain, fed, advised))
     assert torch.equal(fed, plain) and not torch.allclose(advised, plain, atol=1e-3)
+
+
+def test_idle_steps_give_way_to_the_sequences_own_first_steps():
+    idle = tensor([[0, 0, 1, 0, 0, 1], [0, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0]]).bool().T[None]
+    time = torch.arange(6.0)[None, :, None].expand(1, 6, 3)
+    never = torch.zeros_like(idle)
+    kept = without_idle_steps(Minibatch(*[time[..., None]] * 4, time, never, never), idle)
+    for steps in kept[:5]:
+        assert steps.view(6, 3).T.tolist() == [[0, 1, 3, 4, 0, 1], [0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 1]]
+    assert kept.starts[0].T.nonzero().tolist() == [[0, 4], [2, 5]]
+    assert kept.ends[0].T.nonzero().tolist() == [[0, 3], [2, 4]]
+
+
+@pytest.mark.parametrize("kernels", ["compiled", "reference"])
+def test_auxiliary_losses_never_see_a_step_that_only_resets(kernels):
+    def batch(num_envs):
+        return gym.vector.VectorWrapper(gym.vector.SyncVectorEnv([Counter] * num_envs))
+
+    config = make_config(
+        {"env": "any", "gamma": 0.9, "lr": 0, "aux": ["prediction", part("RewardModel")], **SMALL, **RAW}
+    )
+    trainer = Trainer(config, batch_of(batch, 1, config.num_envs), CPU, cpu_kernels(kernels))
+    scalars = trainer.update().scalars
+    assert trainer.collector.rollout.idle.any()
+    # Every real step pays 1, and an untrained prediction is 0.
+    assert (scalars["aux/RewardModel/reward"], scalars["aux/prediction/reward_error"]) == (1, 1)

@@ -12,7 +12,7 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TransformReward
 
 import lambda_discrepancy as ld
-from lambda_discrepancy.agent.algorithm.losses import Estimates, ppo_loss
+from lambda_discrepancy.agent.algorithm.losses import Estimates, mean_over_steps, ppo_loss
 from lambda_discrepancy.agent.run import playing
 from tests.support import RAW, curves, newest, train, trainer_for
 from tests.toys import Counter, Lonely, TensorWalk, Walk, toy
@@ -96,13 +96,12 @@ def test_a_step_that_only_resets_leaves_the_value_of_an_endless_task_whole(tmp_p
 @pytest.mark.parametrize("width", [1, 3])
 def test_the_loss_with_idle_steps_is_the_loss_without_them(width):
     settings, stream = trainer_for(toy("Counter"), "reference").settings, torch.Generator().manual_seed(0)
-    policy, heads = torch.randn(4, 1, 5, generator=stream), torch.randn(4, 1, 5, width, 2, generator=stream)
+    policy, heads = torch.randn(4, 1, 5, generator=stream), torch.randn(3, 1, 5, width, 2, generator=stream)
     idle = torch.tensor([[False, True, False, False, True]])
 
     def loss(kept, *idle):
-        return ppo_loss(
-            *policy[:, :, kept], {"v": Estimates(*heads[:, :, kept].flatten(2, 3))}, settings, *idle
-        )
+        critics = {"v": Estimates(*heads[:, :, kept].flatten(2, 3))}
+        return ppo_loss(*policy[:, :, kept], critics, settings, mean_over_steps(*idle))
 
     torch.testing.assert_close(loss(slice(None), idle), loss(~idle[0]))
 

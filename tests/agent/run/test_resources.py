@@ -19,7 +19,7 @@ from tests.support import BARE, CPU, SMALL, train
 )
 def test_a_large_machine_gets_as_many_threads_as_the_work_feeds(monkeypatch, settings, threads):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
-    config = make_config({"env": "CartPole-v1", **BARE, "hidden_size": 64, "rollout_steps": 256, **settings})
+    config = make_config({"env": "CartPole-v1", **BARE, "hidden_size": 64, "rollout_steps": 64, **settings})
     assert default_threads(config, Layout(4, (2,))) == threads
 
 
