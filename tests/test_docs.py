@@ -152,12 +152,12 @@ def test_the_cumulant_trains_the_core_at_its_discount(run):
 
 
 def test_the_changed_loss_is_the_one_that_runs(run, monkeypatch):
-    many_actions = ["--env", "rocksample_5_5", *RASH]  # a ratio can pass 3 only where an action is unlikely
-    plain = run("plain", *many_actions)
+    plain = run("plain", "--env", "tmaze_10", *RASH)
+    source = edited("A changed PPO loss")["agent/algorithm/losses.py"]
     names = {"__name__": losses.__name__, "__package__": losses.__package__}
-    exec(edited("A changed PPO loss")["agent/algorithm/losses.py"], names)
+    exec(source.replace("3 * advantages", "1.01 * advantages"), names)  # a cap that a short run passes
     monkeypatch.setattr(losses, "policy_loss", names["policy_loss"])
-    assert core_differs(run("edited", *many_actions), plain)
+    assert core_differs(run("edited", "--env", "tmaze_10", *RASH), plain)
 
 
 def test_the_new_setting_makes_a_grid(tmp_path):

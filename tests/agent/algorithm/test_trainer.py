@@ -32,7 +32,7 @@ def test_a_member_trains_as_it_does_alone(env, settings):
     assert len(together.optimizer.weights.unique(dim=0)) == 32  # every setting has an effect
 
 
-NORMAL = math.log(2 * math.pi * math.e) / 2
+NORMAL = math.log(2 * math.pi * math.e) / 2 - 0.5  # at the first deviation of a bounded action, exp(−0.5)
 
 
 @pytest.mark.parametrize(
