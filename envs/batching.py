@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
@@ -25,12 +26,8 @@ MAX_UNASKED_WORKERS = 256
 Result = TypeVar("Result")
 
 
-class _Once:
-    def __init__(self, function: Callable[[], Any], labels: Sequence[str]) -> None:
-        self.call = function
-
-    def close(self) -> None:
-        """The function has closed its environment."""
+def _serving(function: Callable[[], Any], labels: Sequence[str]) -> Any:
+    return SimpleNamespace(call=function, close=lambda: None)
 
 
 def _seeded(function: Callable[[], Result], seed: int) -> Result:
@@ -43,7 +40,7 @@ def apart_if_isolated(recipe: EnvRecipe, function: Callable[[], Result], seed: i
     function = partial(_seeded, function, seed)
     if not recipe.isolated or is_borrowed(recipe) or find_task(recipe):
         return function()
-    with closing(Workers(partial(_Once, function), [recipe.name], 1)) as worker:
+    with closing(Workers(partial(_serving, function), [recipe.name], 1)) as worker:
         result: Result = worker.ask("call")[0]
     return result
 
@@ -104,28 +101,16 @@ class GroupBatch(GymBatch):
 def _spread(make: Any, labels: list[str], workers: int) -> Group | Workers:
     """One copy has been built before, so a failure to build more suggests a limit of one per process."""
     try:
-        return _started(make, labels, workers)
+        return Workers(make, labels, workers) if workers else make(labels)
     except (EnvError, UsageError) as error:
         if not workers < len(labels) <= MAX_UNASKED_WORKERS:
             raise
         try:
-            apart = _started(make, labels, len(labels))
+            apart = Workers(make, labels, len(labels))
         except (EnvError, UsageError):
             raise error from None
     warnings.warn("This environment's copies cannot share a process, so each gets its own.", stacklevel=1)
     return apart
-
-
-def _started(make: Any, labels: list[str], workers: int) -> Group | Workers:
-    if not workers:
-        return make(labels)
-    group = Workers(make, labels, workers)
-    try:
-        group.ask("ready")
-    except BaseException:
-        group.close()
-        raise
-    return group
 
 
 def make_batch(

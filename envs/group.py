@@ -78,9 +78,6 @@ class Group:
         )
         self._successors = list(self.out.successor)
 
-    def ready(self) -> None:
-        """A worker answers this once it has built its environments."""
-
     def reset(self, seeds: Sequence[int]) -> tuple[Arrays, list[Final]]:
         self.steps, self._began = 0, [0] * len(seeds)
         for array in self.out:

@@ -1,6 +1,7 @@
 """The usual places for an action mask: `info`, a Dict observation, or a method of the environment."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -70,8 +71,13 @@ def with_mask_in_info(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         if _shows_mask(env) and not _shows_mask(inner):
             return _MaskIntoInfo(env, lambda observation, given: _either(mask_in(observation), given))
         if (method := mask_method(layer)) and method != mask_method(inner):
-            return _MaskIntoInfo(env, lambda _, given: _either(method(), given))
+            return _MaskIntoInfo(env, partial(_from_method, method, inner is not None))
     return env
+
+
+def _from_method(method: Callable[[], Any], of_wrapper: bool, observation: Any, given: Any) -> Any:
+    """Beside a mask in `info`, the base's method may be a helper that takes arguments, as Taxi's is."""
+    return _either(method(), given) if of_wrapper or given is None else given
 
 
 def _shows_mask(layer: Any) -> bool:

@@ -73,7 +73,7 @@ def examine(recipe: EnvRecipe, state_key: str | None) -> Probe:
                 if batched:
                     refuse_unsound_batch(env, recipe.name)
             observation, info = reset_env(env, 0)
-            masked = bool(mask_reader(env)(observation, info)) if batched else mask_in(info) is not None
+            masked = bool(mask_reader(env, info)(observation, info)) if batched else mask_in(info) is not None
             parts = _state_parts(recipe, info, state_key, batched) if state_key else {}
             notes = (*encoder.notes, *(() if batched else encoder.rounding_notes(observation)))
         limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]

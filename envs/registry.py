@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -119,13 +118,12 @@ def _construct(recipe: EnvRecipe, source: Any, size: Size, render_mode: str | No
         _in_use.add(id(source))
         return source
     # Each copy gets arguments of its own, as an environment may keep and change them.
-    kwargs = {"num_envs": size} | copy.deepcopy(recipe.kwargs)
-    kwargs |= {"render_mode": render_mode} if render_mode else {}
+    kwargs = copy.deepcopy(recipe.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     try:
-        if callable(source):
-            env = _invoke(source, kwargs)
-        else:
-            env = _from_user_code(recipe, kwargs) if ":" in source else _invoke(registered(source), kwargs)
+        if not callable(source):
+            source = _from_user_code(recipe) if ":" in source else registered(source)
+        size.taken = "num_envs" not in kwargs and _takes_size(source)
+        env = source(**kwargs, **({"num_envs": size.count} if size.taken else {}))
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"{recipe.name} needs something that is not installed: {error}") from None
     except FAILURES as error:
@@ -138,17 +136,10 @@ def _construct(recipe: EnvRecipe, source: Any, size: Size, render_mode: str | No
     return _checked(env, recipe.name)
 
 
-def _invoke(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    kwargs = dict(kwargs)
-    if isinstance(kwargs.get("num_envs"), Size):
-        size = kwargs.pop("num_envs")
-        with suppress(ValueError):  # a compiled class may have no signature
-            size.taken = "num_envs" in inspect.signature(factory).parameters
-        if size.taken and "num_envs" not in getattr(factory, "keywords", ()):
-            kwargs["num_envs"] = size.count
-        else:
-            size.taken = False
-    return factory(**kwargs)
+def _takes_size(factory: Callable[..., Any]) -> bool:
+    with suppress(ValueError):  # a compiled class may have no signature
+        return "num_envs" in inspect.signature(factory).parameters.keys() - getattr(factory, "keywords", ())
+    return False
 
 
 def _checked(env: Any, name: str) -> Any:
@@ -161,7 +152,7 @@ def _checked(env: Any, name: str) -> Any:
     return env
 
 
-def _from_user_code(recipe: EnvRecipe, kwargs: dict[str, Any]) -> Any:
+def _from_user_code(recipe: EnvRecipe) -> Any:
     source, _, attribute = recipe.name.rpartition(":")
     if source.endswith(".py"):
         if not Path(source).is_file():
@@ -169,14 +160,11 @@ def _from_user_code(recipe: EnvRecipe, kwargs: dict[str, Any]) -> Any:
     elif not all(part.isidentifier() for part in source.split(".")):
         raise UsageError(f"{source!r} is neither a module's name nor a .py file.")
     # Each run has a recipe of its own, so its copies share one load even if the file changes meanwhile.
-    return _call(import_once(recipe, source, recipe.folder), source, attribute, kwargs)
-
-
-def _call(module: ModuleType, source: str, attribute: str, kwargs: dict[str, Any]) -> Any:
+    module = import_once(recipe, source, recipe.folder)
     if attribute in gym.registry:
-        return _invoke(registered(attribute), kwargs)
-    if callable(getattr(module, attribute, None)):
-        return _invoke(getattr(module, attribute), kwargs)
+        return registered(attribute)
+    if callable(factory := getattr(module, attribute, None)):
+        return factory
     classes = [
         name for name, value in vars(module).items() if isinstance(value, type) and issubclass(value, gym.Env)
     ]

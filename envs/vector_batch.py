@@ -56,7 +56,6 @@ class _Vector:
         if self.mode == AutoresetMode.NEXT_STEP and resets_on_request(env):
             self.mode = AutoresetMode.DISABLED
         self.truncation_terminates = reading > SECOND and only_ends_games(env)
-        self.read_masks = mask_reader(env)
         self.encoder = ObservationEncoder(env.single_observation_space, reading)
         self.decoder = ActionDecoder(env.single_action_space, reading)
         self.encode = TensorEncoder(self.encoder).to(device)
@@ -66,7 +65,7 @@ class _Vector:
 
     def reset(self, seeds: list[int]) -> tuple[Tensor, ...]:
         observation, info = reset_all(self.env, seeds)
-        self.home = _home(observation)
+        self.home, self.read_masks = _home(observation), mask_reader(self.env, info)
         self.reset_keys = {key for key, *_ in info_leaves(info)}
         self.view, self.waiting = self._read(observation, info), self.nowhere
         self.infos: list[tuple[Mapping[str, Any], set[str]]] = []

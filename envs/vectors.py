@@ -62,18 +62,19 @@ def reset_some(env: Any, chosen: Any) -> tuple[Any, dict[str, Any]]:
     return reset_env(env, None, options(reset_mask=chosen))
 
 
-def mask_reader(env: Any) -> Callable[[Any, dict[str, Any]], list[Any]]:
+def mask_reader(env: Any, first_info: dict[str, Any]) -> Callable[[Any, dict[str, Any]], list[Any]]:
     """From an observation and its `info` to each batch of masks that there is. All of them hold."""
-    base, method = base_of(env), next(filter(None, map(mask_method, layers(env))), None)
-    if isinstance(base, AsyncVectorEnv) and not method:
-        for name in MASK_NAMES:
-            if base.call("has_wrapper_attr", name)[0]:
-                method = partial(_called, base, name)
+    *wrappers, base = layers(env)
+    in_info = mask_in(first_info) is not None
+    method = next(filter(None, map(mask_method, wrappers if in_info else [*wrappers, base_of(env)])), None)
+    # Beside a mask in `info`, a method `action_mask` may be a helper that takes arguments, as Taxi's is.
+    for name in MASK_NAMES[in_info:] if isinstance(base, AsyncVectorEnv) and not method else ():
+        if base.call("has_wrapper_attr", name)[0]:
+            method = partial(_called, base, name)
 
     def read(observation: Any, info: dict[str, Any]) -> list[Any]:
         masks = [mask_in(info), method() if method else None]
-        # An observation may be stale, and the slots of a `SyncVectorEnv` have put theirs in `info`.
-        if masks[0] is None or not isinstance(base, SyncVectorEnv):
+        if not (in_info and isinstance(base, SyncVectorEnv)):  # whose slots have weighed theirs already
             masks.append(mask_in(observation))
         return [mask for mask in masks if mask is not None]
 

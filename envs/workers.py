@@ -69,7 +69,7 @@ def _serve(
             command, argument = pipe.recv()
             try:
                 group = group or make(labels)
-                pipe.send(getattr(group, command)(*argument))
+                pipe.send(command and getattr(group, command)(*argument))
             except (EnvError, UsageError) as error:
                 pipe.send(error)
     if group:
@@ -98,6 +98,7 @@ class Workers:
                     process.start()
                     self.processes.append(process)
                     theirs.close()
+            self.ask(None)  # which each answers once it has built its environments
         except BaseException:
             self.close()
             raise
@@ -117,7 +118,7 @@ class Workers:
             process.kill()
             process.join()
 
-    def ask(self, command: str, arguments: Any = None) -> list[Any]:
+    def ask(self, command: str | None, arguments: Any = None) -> list[Any]:
         """Call a method in every worker, on its share of the arguments."""
         for pipe, share in zip(self.pipes, self.shares, strict=True):
             with suppress(OSError):  # a dead worker is reported when its answer is due

@@ -168,6 +168,12 @@ def test_masks_of_a_batch_and_of_its_wrapper_all_hold():
     assert legal_counts(lambda: gym.vector.SyncVectorEnv([slot]), [Stricter]) == {1}
 
 
+@pytest.mark.parametrize("mode", [None, "sync", "async"])
+def test_a_helper_that_is_named_like_a_mask_is_left_alone(mode):
+    env = (lambda: gym.make_vec("Taxi-v4", 1, mode)) if mode else "Taxi-v4"
+    assert max(legal_counts(env)) < 6
+
+
 def test_a_wrapper_reaches_the_attributes_of_what_it_wraps():
     assert legal_counts(Room, [lambda env: Restricted(env, "method", env.doors - 1)]) == {3}
 
