@@ -2,8 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,16 @@ def seed_global_streams(seed: int) -> None:
         generator.manual_seed(seed)
 
 
-@contextmanager
-def global_streams(seed: int) -> Iterator[None]:
-    """Inside, they start from `seed`. Afterwards they go on as if nothing had been drawn."""
-    python, numpy = random.getstate(), np.random.get_state()
-    generators = [(generator, generator.get_state()) for generator in _torch_generators()]
+def global_streams(seed: int) -> ExitStack:
+    """For a `with` block, in which they start from `seed`. Afterwards they go on as if nothing was drawn."""
+    # Not a generator, which the garbage collector would finish at any moment if a batch were left open.
+    stack = ExitStack()
+    stack.callback(random.setstate, random.getstate())
+    stack.callback(np.random.set_state, np.random.get_state())
+    for generator in _torch_generators():
+        stack.callback(generator.set_state, generator.get_state())
     seed_global_streams(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        for generator, state in generators:
-            generator.set_state(state)
+    return stack
 
 
 def _torch_generators() -> list[Any]:

@@ -86,12 +86,12 @@ class EnvRecipe:
         """
         if env is None and "length" in (kwargs or ()) and is_task(self.name) and "tmaze" in self.name:
             env = "TMaze-v0"  # whose length is stored in the name
-        source, *stored = self._held()
+        own, *stored = self._held()
         if wraps is not None:
             stored = _updated(stored, _listed(wraps)) if _listed(wraps) else []
         given = recipe_for(env or "", self.kwargs if kwargs is None else kwargs, stored)
         if env is None:
-            objects = given.objects | ({0: CloudpickleWrapper(source)} if 0 in self.objects else {})
+            objects = given.objects | ({0: CloudpickleWrapper(own)} if 0 in self.objects else {})
             return replace(self, kwargs=given.kwargs, wraps=given.wraps, objects=objects)
         return replace(given, reading=self.reading, isolated=self.isolated)
 
@@ -160,10 +160,10 @@ def recipe_for(
         return replace(recipe, model=read_text(name))
     if name.endswith(".py"):
         raise UsageError(f"name the class or function too: {name}:MyEnv")
-    source, _, attribute = name.rpartition(":")
-    if source.endswith(".py"):
-        return replace(recipe, name=f"{Path(source).expanduser().resolve()}:{attribute}")
-    return replace(recipe, folder=str(Path.cwd()) if source else None)
+    place, _, attribute = name.rpartition(":")
+    if place.endswith(".py"):
+        return replace(recipe, name=f"{Path(place).expanduser().resolve()}:{attribute}")
+    return replace(recipe, folder=str(Path.cwd()) if place else None)
 
 
 def without_objects(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -65,9 +65,9 @@ def make_env(
 
 def build(recipe: EnvRecipe, size: Size, render_mode: str | None = None, state_key: str | None = None) -> Any:
     """Whatever the recipe gives, with its wrappers: one environment or a batched one."""
-    source, *wraps = recipe.parts()
+    given, *wraps = recipe.parts()
     task = find_task(recipe)
-    env = task_env(task, render_mode, state_key) if task else _construct(recipe, source, size, render_mode)
+    env = task_env(task, render_mode, state_key) if task else _construct(recipe, given, size, render_mode)
     try:
         env = _adapted(env, recipe)
         if wraps and not task and not is_vector(env):
@@ -109,21 +109,21 @@ def _adapted(env: Any, recipe: EnvRecipe) -> Any:
     return env if recipe.reading == FIRST else with_mask_in_info(env)
 
 
-def _construct(recipe: EnvRecipe, source: Any, size: Size, render_mode: str | None) -> Any:
+def _construct(recipe: EnvRecipe, given: Any, size: Size, render_mode: str | None) -> Any:
     if is_borrowed(recipe):
-        if id(_checked(source, recipe.name)) in _in_use:
+        if id(_checked(given, recipe.name)) in _in_use:
             raise UsageError(
                 f"{recipe.name} is in use, and a second is needed. Pass a function that builds it."
             )
-        _in_use.add(id(source))
-        return source
+        _in_use.add(id(given))
+        return given
     # Each copy gets arguments of its own, as an environment may keep and change them.
     kwargs = copy.deepcopy(recipe.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     try:
-        if not callable(source):
-            source = _from_user_code(recipe) if ":" in source else registered(source)
-        size.taken = "num_envs" not in kwargs and _takes_size(source)
-        env = source(**kwargs, **({"num_envs": size.count} if size.taken else {}))
+        if not callable(given):
+            given = _from_user_code(recipe) if ":" in given else registered(given)
+        size.taken = "num_envs" not in kwargs and _takes_size(given)
+        env = given(**kwargs, **({"num_envs": size.count} if size.taken else {}))
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"{recipe.name} needs something that is not installed: {error}") from None
     except FAILURES as error:
@@ -153,14 +153,14 @@ def _checked(env: Any, name: str) -> Any:
 
 
 def _from_user_code(recipe: EnvRecipe) -> Any:
-    source, _, attribute = recipe.name.rpartition(":")
-    if source.endswith(".py"):
-        if not Path(source).is_file():
-            raise UsageError(f"there is no file {source}. Give its present place with --env.")
-    elif not all(part.isidentifier() for part in source.split(".")):
-        raise UsageError(f"{source!r} is neither a module's name nor a .py file.")
+    place, _, attribute = recipe.name.rpartition(":")
+    if place.endswith(".py"):
+        if not Path(place).is_file():
+            raise UsageError(f"there is no file {place}. Give its present place with --env.")
+    elif not all(part.isidentifier() for part in place.split(".")):
+        raise UsageError(f"{place!r} is neither a module's name nor a .py file.")
     # Each run has a recipe of its own, so its copies share one load even if the file changes meanwhile.
-    module = import_once(recipe, source, recipe.folder)
+    module = import_once(recipe, place, recipe.folder)
     if attribute in gym.registry:
         return registered(attribute)
     if callable(factory := getattr(module, attribute, None)):
@@ -169,4 +169,4 @@ def _from_user_code(recipe: EnvRecipe) -> Any:
         name for name, value in vars(module).items() if isinstance(value, type) and issubclass(value, gym.Env)
     ]
     hint = f" Its environments are {', '.join(classes)}." if classes else ""
-    raise UsageError(f"{source} neither defines nor registers {attribute!r}.{hint}")
+    raise UsageError(f"{place} neither defines nor registers {attribute!r}.{hint}")

@@ -66,11 +66,12 @@ def mask_reader(env: Any, first_info: dict[str, Any]) -> Callable[[Any, dict[str
     """From an observation and its `info` to each batch of masks that there is. All of them hold."""
     *wrappers, base = layers(env)
     in_info = mask_in(first_info) is not None
-    method = next(filter(None, map(mask_method, wrappers if in_info else [*wrappers, base_of(env)])), None)
-    # Beside a mask in `info`, a method `action_mask` may be a helper that takes arguments, as Taxi's is.
-    for name in MASK_NAMES[in_info:] if isinstance(base, AsyncVectorEnv) and not method else ():
-        if base.call("has_wrapper_attr", name)[0]:
-            method = partial(_called, base, name)
+    # Beside a mask in `info`, the base's method may be a helper that takes arguments, as Taxi's is.
+    owners, names = (wrappers, ["action_masks"]) if in_info else ([*wrappers, base_of(env)], MASK_NAMES)
+    method = next(filter(None, map(mask_method, owners)), None)
+    if isinstance(base, AsyncVectorEnv) and not method:
+        offered = (name for name in names if base.call("has_wrapper_attr", name)[0])
+        method = next((partial(_called, base, name) for name in offered), None)
 
     def read(observation: Any, info: dict[str, Any]) -> list[Any]:
         masks = [mask_in(info), method() if method else None]

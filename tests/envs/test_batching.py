@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import random
 from contextlib import closing
@@ -71,6 +72,14 @@ def test_environments_that_use_the_global_streams_differ_and_repeat(form):
     assert all(len(stream.unique()) == 6 for stream in torch.cat(starts[1:]).T[:3])
     if form is not gym.vector.AsyncVectorEnv:  # whose constructors run before anything can reach them
         assert len(starts[0][:, 3].unique()) == 3
+
+
+def test_collecting_a_batch_that_was_left_open_rewinds_no_stream():
+    batch = batch_of(Lottery)
+    state = torch.get_rng_state()
+    del batch
+    gc.collect()
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def failure(fault, workers):
