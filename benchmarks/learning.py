@@ -19,7 +19,7 @@ from benchmarks.learning_tables import TABLES, Row
 from benchmarks.stored import load, store
 from benchmarks.tables import RESULTS, stretches
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
-from lambda_discrepancy.agent.cli.comparison import estimate
+from lambda_discrepancy.agent.cli.tables import estimate
 from lambda_discrepancy.agent.run.means import mean_interval
 from lambda_discrepancy.agent.settings.chain import make_config
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lambda_discrepancy.agent.cli.common import Parser
-from lambda_discrepancy.agent.cli.comparison import estimate
 from lambda_discrepancy.agent.cli.flags import add_flags, number
 from lambda_discrepancy.agent.cli.study import exit_if_broken
+from lambda_discrepancy.agent.cli.tables import estimate
 from lambda_discrepancy.agent.run.folders import safe_name
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.agent.settings.config import Runtime, Scheduling

@@ -12,10 +12,13 @@ from .contract import ContractError
 from .masks import flat_mask
 from .observations import ObservationEncoder
 
+_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+
 
 def as_tensor(value: Any, device: torch.device) -> Tensor:
     if isinstance(value, Tensor):
-        return value.detach().to(device)
+        # torch has no arithmetic for its wider unsigned types.
+        return value.detach().to(device, torch.int64 if value.dtype in _UNSIGNED else None)
     array = np.array(value)  # a copy, since torch refuses arrays that are read-only or reversed
     return torch.from_numpy(array.astype(np.int64) if array.dtype.char in "HIL" else array).to(device)
 
@@ -35,7 +38,8 @@ class _FieldEncoder(nn.Module):
             starts = np.ravel(space.start).astype(np.int64)
             constants = {"low": starts, "range": counts, "offsets": counts.cumsum() - counts}
         if getattr(field, "origin", None) is not None:
-            constants = {"low": field.origin}
+            wide = np.int64 if space.dtype.kind in "iu" else np.promote_types(space.dtype, np.float32)
+            constants = {"low": field.origin.astype(wide)}
         for name, constant in constants.items():
             self.register_buffer(name, torch.tensor(constant), persistent=False)
 
@@ -49,7 +53,9 @@ class _FieldEncoder(nn.Module):
             index = (flat.long() - self.low).clamp(min=0).minimum(self.range - 1)
             ones = torch.where(index + self.low == flat, 1.0, torch.nan)
             return ones.new_zeros(count, field.size).scatter(1, index + self.offsets, ones)
-        value = (value if getattr(field, "origin", None) is None else value.double() - self.low).float()
+        value = (value if getattr(field, "origin", None) is None else value - self.low).float()
+        if isinstance(field.space, spaces.MultiBinary):
+            value = value.where((value == 0) | (value == 1), torch.nan)
         if hasattr(field, "planes"):
             value = (value.permute(0, *(axis + 1 for axis in field.axes)) - self.low) / self.range
             value = torch.where(value.isfinite(), value.clamp(0, 1), value) if field.clipped else value

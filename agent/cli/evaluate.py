@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from lambda_discrepancy.envs.errors import EnvError, UsageError
 from lambda_discrepancy.envs.recipes import parse_kwargs
 
+from ..notices import notify
 from ..settings.config import EvaluationOptions
 from ..study.options import FILES, Outputs
-from . import comparison
+from . import tables
 from .common import Parser, short_errors, stdout_to_stderr
 from .flags import add_flags
 
@@ -62,53 +63,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         from ..study.evaluation import Evaluation  # late, so that --help does not wait for torch
 
         evaluation = Evaluation(paths, options, outputs)
-        try:
-            # An export needs no environment, so on its own it plays no episode.
-            if as_json or files.keys() != {"export"} or flags.keys() - {"trust_env", "parts"}:
-                with stdout_to_stderr():
-                    summary = evaluation.score()
-                text = (
-                    _table(summary) if evaluation.one_setting else comparison.table(summary, options.episodes)
-                )
-                print(json.dumps(summary) if as_json else text + _probes(summary), flush=True)
-        except OSError:  # nobody reads the scores, but the files are still wanted
-            if evaluation.summary:
-                evaluation.write()
-            raise
         with stdout_to_stderr():
-            evaluation.write()
-
-
-def _probes(summary: dict[str, Any]) -> str:
-    lines = []
-    for probe in summary.get("probes", ()):
-        lines.append(f"\n\n{probe['member']}: R² of the true state on {probe['held_out']} held-out episodes")
-        rows = [["", "with memory", "observation alone"]]
-        for name, scores in probe["state"].items():
-            rows.append([name, *("never varies" if r2 is None else f"{r2:z.2f}" for r2 in scores.values())])
-        lines += comparison.aligned(rows)[:-1]
-    return "\n".join(lines)
-
-
-def _table(summary: dict[str, Any]) -> str:
-    members = summary["members"]
-    width = max(len("overall"), *(len(member["name"]) for member in members))
-
-    def row(name: str, record: dict[str, Any]) -> str:
-        interval = "[{:.4g}, {:.4g}]".format(*record["return_interval"]) if record["return_interval"] else "-"
-        return (
-            f"{name:{width}} {record['mean_return']:10.4g} {interval:>22} "
-            f"{record['mean_discounted_return']:11.4g} {record['mean_length']:8.1f}"
-        )
-
-    lines, checkpoint = [], None
-    for member in members:
-        if member["checkpoint"] != checkpoint:
-            checkpoint = member["checkpoint"]
-            lines.append(f"{checkpoint}, {member['episodes']} episodes per member")
-            lines.append(f"{'':{width}} {'return':>10} {'95% interval':>22} {'discounted':>11} {'length':>8}")
-        lines.append(row(member["name"], member))
-    if len(members) > 1:
-        lines.append(row("overall", summary) + f"   (interval over {len(members)} members)")
-    lines += [f"mean of info[{key!r}]: {value:.4g}" for key, value in summary["info"].items()]
-    return "\n".join(lines)
+            try:
+                evaluation.score()
+            except (UsageError, EnvError) as error:
+                if as_json or files.keys() != {"export"} or flags.keys() - {"trust_env", "parts", "greedy"}:
+                    raise
+                notify(f"note: the export gets no score: {error}")  # it needs no environment
+        try:
+            with stdout_to_stderr():
+                evaluation.write()
+        finally:
+            if "members" in (summary := evaluation.summary):
+                text = tables.report(summary, evaluation.one_setting)
+                print(json.dumps(summary) if as_json else text, flush=True)

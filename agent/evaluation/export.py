@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.tensors import as_tensor
 
 from ..notices import brief
 from .module import PolicyModule
@@ -38,13 +37,11 @@ class _Flat(nn.Module):
 def to_onnx(module: PolicyModule) -> bytes:
     if not importlib.util.find_spec("onnxscript"):
         raise UsageError("exporting needs the `onnx` extra: pip install onnx onnxscript")
-    fields: list[Any] = [each.field for each in module.encode.fields]
-    inputs = {
-        ".".join(map(str, ("observations", *field.path))): as_tensor(
-            np.zeros((_EXAMPLES, *field.shape), field.space.dtype), torch.device("cpu")
-        )
-        for field in fields
-    }
+    inputs = {}
+    for field in (each.field for each in module.encode.fields):
+        if (name := ".".join(map(str, ("observations", *field.path)))) in inputs:
+            raise UsageError(f"two arrays would both be the input {name!r}. Rename a key of {field.name}.")
+        inputs[name] = torch.from_numpy(np.zeros((_EXAMPLES, *field.shape), field.space.dtype))
     inputs |= {"state": module.initial_state(_EXAMPLES), "starts": torch.ones(_EXAMPLES, dtype=torch.bool)}
     if module.network.layout.masked:
         inputs["mask"] = torch.ones(_EXAMPLES, module.network.distribution.size, dtype=torch.bool)

@@ -17,6 +17,7 @@ from lambda_discrepancy.envs.masks import mask_in
 from lambda_discrepancy.envs.registry import make_env
 from lambda_discrepancy.envs.rendering import frame, make_rendering_env
 
+from ..notices import notify
 from ..run.checkpoint import Checkpoint
 from ..run.playing import episode_cap
 from ..settings.config import Config, EvaluationOptions
@@ -64,6 +65,8 @@ def _play(checkpoint: Checkpoint, policy: Policy, options: EvaluationOptions, re
 
 
 def video(episode: Episode) -> bytes:
+    if len(episode.frames) <= len(episode.rewards):
+        notify(f"note: the video has the episode's first {MAX_FRAMES} frames.")
     (first, *rest), file = episode.frames, io.BytesIO()
     # Browsers slow down any frame shorter than 20 ms.
     first.save(file, "GIF", save_all=True, append_images=rest, duration=max(20, 1000 / episode.fps), loop=0)

@@ -9,7 +9,6 @@ import torch
 
 from lambda_discrepancy.envs.actions import ActionDecoder
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.masks import mask_in
 from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
 from lambda_discrepancy.envs.space_records import from_record
 
@@ -17,7 +16,7 @@ from ..models.streams import Purpose, generator
 from ..run.checkpoint import Checkpoint
 from .export import to_onnx
 from .files import write_file
-from .module import PolicyModule
+from .module import PolicyModule, required_mask
 
 
 class Policy:
@@ -38,9 +37,7 @@ class Policy:
     @torch.no_grad()
     def act(self, observation: Any, mask: Any = None, greedy: bool = False) -> Any:
         """The next action. `mask` is `info["action_mask"]`, where the environment has one."""
-        network = self._network
-        if mask is None and network.layout.masked and (mask := mask_in(observation)) is None:
-            raise UsageError("this policy was trained with action masks: pass mask=info['action_mask'].")
+        network, mask = self._network, required_mask(self._network, observation, mask)
         encoded, legal = np.zeros(self._encoder.size, np.float32), None
         try:
             self._encoder.write(observation, encoded)
@@ -66,10 +63,10 @@ class Policy:
         """All that the actor and the heads saw at the observation last acted on."""
         return self._outputs[0, 0].numpy().copy()
 
-    def module(self) -> PolicyModule:
-        """A copy that acts greedily on batches, with its state as an argument. Move it with `.to(device)`."""
-        return PolicyModule(copy.deepcopy(self._network), self._encoder, self._decoder)
+    def module(self, greedy: bool = False) -> PolicyModule:
+        """A copy that acts on batches, with its state as an argument. Move it with `.to(device)`."""
+        return PolicyModule(copy.deepcopy(self._network), self._encoder, self._decoder, greedy)
 
-    def export(self, path: str | Path) -> None:
-        """Write `module()` as an ONNX file."""
-        write_file(Path(path), to_onnx(self.module()))
+    def export(self, path: str | Path, greedy: bool = False) -> None:
+        """Write `module(greedy)` as an ONNX file."""
+        write_file(Path(path), to_onnx(self.module(greedy)))

@@ -1,7 +1,7 @@
 """An evaluation of runs and studies: the scores, and then each file that was asked for."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from lambda_discrepancy.envs.recipes import recipe_for
 from ..evaluation import probing
 from ..evaluation.files import write_figure, write_file
 from ..evaluation.policy import Policy
-from ..evaluation.scoring import summarize
+from ..evaluation.scoring import score, summarize
 from ..notices import notify
 from ..run.checkpoint import Checkpoint
 from ..settings.config import EvaluationOptions
@@ -39,7 +39,6 @@ class Evaluation:
         self.groups = Groups(options)
         self.summary: dict[str, Any] = {}
         self.one_setting = False
-        self.errors: list[Exception] = []
         self.chosen: list[Chosen] = []
         if files := [outputs.files[name] for name in _OF_ONE_MEMBER if name in outputs.files]:
             self.checkpoints = list(self.checkpoints)
@@ -47,7 +46,6 @@ class Evaluation:
             each_run = str(outputs.member).isdecimal() and all(file is True for file in files)
             among = [[each] for each in self.checkpoints] if each_run else [self.checkpoints]
             self.chosen = [find_member(checkpoints, outputs.member) for checkpoints in among]
-        self.probes: dict[str, probing.Probed] = {}
 
     def score(self) -> dict[str, Any]:
         groups = self.groups
@@ -59,67 +57,67 @@ class Evaluation:
         self.summary = summarize(groups.members, alike) | compared
         if capped := self.summary["capped_episodes"]:
             notify(f"note: {capped} episodes were capped, and count as they stood. --max-steps sets the cap.")
-        if "probe" in self.outputs.files:
-            for chosen in self.chosen:
-                with self._noting_errors():
-                    self.probes[chosen.name] = probing.probe_memory(
-                        chosen.checkpoint, chosen.member, self.options, self.outputs.state_key
-                    )
-            self.summary["probes"] = [
-                {"member": name, "held_out": probed.held_out, "state": probed.scores}
-                for name, probed in self.probes.items()
-            ]
         return self.summary
 
     def write(self) -> None:
+        """This adds `probes` and `exports` to the summary."""
         folder = self.paths[0] if self.paths[0].is_dir() else self.paths[0].parent
-        for name in self.outputs.files:
+        self.summary.update({f"{name}s": [] for name in ("probe", "export") if name in self.outputs.files})
+        errors = []
+        for name, given in self.outputs.files.items():
             for chosen in self.chosen if name in _OF_ONE_MEMBER else [None]:
-                given = self.outputs.files[name]
-                file = (
-                    (chosen.path.parent if chosen else folder) / FILES[name][1]
-                    if given is True
-                    else Path(given)
-                )
-                with self._noting_errors():
+                default = (chosen.path.parent if chosen else folder) / FILES[name][1]
+                file = default if given is True else Path(given)
+                try:
                     if chosen:
                         self._write_member(name, chosen, file)
-                    elif name == "csv":
-                        write_file(file, to_csv(self.summary))
                     else:
-                        from . import curves  # late, as scores alone need no matplotlib
-
-                        write_figure(file, curves.draw(self.groups.by_env()))
+                        self._write_comparison(name, file)
                     notify(f"wrote {file}" + (f" for {chosen.name}" if chosen else ""))
-        if self.errors:
-            raise type(self.errors[0])("\n".join(dict.fromkeys(map(str, self.errors))))
+                except (UsageError, EnvError, RunError) as error:
+                    errors.append(error)
+        if errors:
+            raise type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))
+
+    def _write_comparison(self, name: str, file: Path) -> None:
+        if name == "csv":
+            write_file(file, to_csv(self.summary))
+        else:
+            from . import curves  # late, as scores alone need no matplotlib
+
+            write_figure(file, curves.draw(self.groups.by_env()))
 
     def _write_member(self, name: str, chosen: Chosen, file: Path) -> None:
         from ..evaluation import pictures, probe_picture
 
-        _, checkpoint, member = chosen
-        options = self.options
+        (_, checkpoint, member), options = chosen, self.options
         if name == "export":
-            Policy(checkpoint.with_parts(options.parts, options.trust_env), member, 0).export(file)
+            self._export(chosen, file)
         elif name == "probe":
-            if chosen.name not in self.probes:
-                raise self.errors[0]
-            write_figure(file, probe_picture.draw_probe(self.probes[chosen.name], chosen.name))
+            probed = probing.probe_memory(checkpoint, member, options, self.outputs.state_key)
+            self.summary["probes"].append(
+                {"member": chosen.name, "held_out": probed.held_out, "state": probed.scores}
+            )
+            write_figure(file, probe_picture.draw_probe(probed, chosen.name))
         elif name == "trace":
             episode = pictures.record(checkpoint, member, options, render=False)
             write_figure(file, pictures.trace(episode, checkpoint.config, member))
         else:
-            episode = pictures.record(checkpoint, member, options, render=True)
-            if len(episode.frames) <= len(episode.rewards):
-                notify(f"note: the video has the episode's first {pictures.MAX_FRAMES} frames.")
-            write_file(file, pictures.video(episode))
+            write_file(file, pictures.video(pictures.record(checkpoint, member, options, render=True)))
 
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (UsageError, EnvError, RunError) as error:
-            self.errors.append(error)
+    def _export(self, chosen: Chosen, file: Path) -> None:
+        (path, checkpoint, member), options = chosen, self.options
+        Policy(checkpoint.with_parts(options.parts, options.trust_env), member, 0).export(
+            file, options.greedy
+        )
+        records = [each for each in self.groups.members if each["checkpoint"] == str(path)]
+        if records and not options.memory:  # the graph keeps its memory all the same
+            records = score(checkpoint, replace(options, memory=True))
+        if records:
+            scores = {name: records[member][name] for name in ("episodes", "mean_return", "return_interval")}
+            self.summary["exports"].append(
+                {"file": str(file), "member": chosen.name, "greedy": options.greedy, **scores}
+            )
 
 
 def _with_objects(checkpoint: Checkpoint, env: Any = None, wrap: Any = None) -> Checkpoint:

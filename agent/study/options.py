@@ -15,7 +15,7 @@ FILES = {
     "video": ("a GIF of one episode", "video.gif", (".gif",)),
     "trace": ("the value heads along one episode", "trace.png", _PICTURES),
     "probe": ("the true state as decoded from the memory, and score that", "probe.png", _PICTURES),
-    "export": ("the greedy policy as an ONNX graph", "policy.onnx", (".onnx",)),
+    "export": ("the policy as an ONNX graph, which samples unless --greedy", "policy.onnx", (".onnx",)),
 }
 
 

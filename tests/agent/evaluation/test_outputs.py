@@ -48,7 +48,7 @@ def test_a_failed_video_costs_neither_the_scores_nor_other_files(env, cause, tmp
     assert call(evaluate, tmp_path, *QUICK, "--json", "--video", "--csv", "--probe") == 2
     output = capfd.readouterr()
     assert json.loads(output.out)["mean_return"] == 3 and (tmp_path / "comparison.csv").is_file()
-    probe, video = output.err.partition("error: ")[2].splitlines()
+    video, probe = output.err.partition("error: ")[2].splitlines()
     assert "info['state']" in probe and cause in video and not (tmp_path / "video.gif").exists()
 
 

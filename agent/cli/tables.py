@@ -1,0 +1,73 @@
+"""An evaluation's summary as tables for people."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def report(summary: Record, one_setting: bool) -> str:
+    lines = list(_members(summary) if one_setting else _comparison(summary))
+    for probe in summary.get("probes", ()):
+        rows = [["", "with memory", "observation alone"]]
+        for name, scores in probe["state"].items():
+            rows.append([name, *("never varies" if r2 is None else f"{r2:z.2f}" for r2 in scores.values())])
+        lines.append(f"\n{probe['member']}: R² of the true state on {probe['held_out']} held-out episodes")
+        lines.append(_aligned(rows))
+    for each in summary.get("exports", ()):
+        form = "acts greedily" if each["greedy"] else "samples its actions"
+        score = estimate(each["mean_return"], each["return_interval"])
+        lines.append(f"\n{each['file']} {form}, and scores {score} over {each['episodes']} episodes")
+    return "\n".join(lines).rstrip()
+
+
+def _members(summary: Record) -> Iterator[str]:
+    def row(name: str, record: Record) -> list[str]:
+        score = estimate(record["mean_return"], record["return_interval"])
+        return [name, score, f"{record['mean_discounted_return']:.4g}", f"{record['mean_length']:.1f}"]
+
+    members = summary["members"]
+    for checkpoint, own in groupby(members, itemgetter("checkpoint")):
+        yield f"{checkpoint}, {members[0]['episodes']} episodes per member"
+        rows = [
+            ["", "return [95% interval]", "discounted", "length"],
+            *(row(each["name"], each) for each in own),
+        ]
+        if len(members) > 1 and checkpoint == members[-1]["checkpoint"]:
+            rows.append(row("overall", summary))
+        yield _aligned(rows)
+    yield from (f"mean of info[{key!r}]: {value:.4g}" for key, value in summary["info"].items())
+
+
+def _comparison(summary: Record) -> Iterator[str]:
+    episodes = summary["members"][0]["episodes"]
+    for env, settings in groupby(summary["settings"], itemgetter("env")):
+        yield f"{env}: return over {episodes} episodes per seed, with 95% intervals over seeds"
+        rows = [["", "seeds", "mean", "interquartile mean"]]
+        for each in settings:
+            estimates = [estimate(each[name], each[f"{name}_interval"]) for name in ("mean", "iqm")]
+            rows.append([each["label"], str(len(each["seeds"])), *estimates])
+        yield _aligned(rows) + "\n"
+        if pairs := [_pair(each) for each in summary["comparisons"] if each["env"] == env]:
+            yield _aligned([["", "difference", "P(improvement)", "verdict"], *pairs]) + "\n"
+    yield from summary["notes"]
+
+
+def _pair(pair: Record) -> list[str]:
+    return [
+        f"{pair['first']}  vs  {pair['second']}",
+        estimate(pair["difference"], pair["difference_interval"]),
+        estimate(pair["probability_of_improvement"], pair["probability_interval"], ".2f"),
+        pair["verdict"].replace("_", " "),
+    ]
+
+
+def estimate(value: float, interval: list[float] | None, form: str = ".4g") -> str:
+    return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
