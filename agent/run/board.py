@@ -6,7 +6,7 @@ from torch.utils.tensorboard import summary
 
 from ..settings.config import Config
 from . import means
-from .events import EventFile, Point
+from .events import EventFile, Point, erase, event_files
 from .folders import MANIFEST, Held, safe_name
 
 _HEADS = {
@@ -39,6 +39,9 @@ class Board:
                 run, charts = folder / means.FOLDER / config.setting_name(member), means.charts(self.env)
                 self.means.append(EventFile(run, first_step, charts, means.hparams(settings)))
             self.members.append(EventFile(folder / config.member_name(member), first_step, *headers))
+        if not steps:  # the other members of a run that this one replaces
+            runs = {file.path.parent for file in self.members + self.means}
+            erase([*event_files(folder, "*"), *event_files(folder, f"{means.FOLDER}/*")], but=runs)
 
     def log(self, steps: int, points: list[Point]) -> None:
         self.held.require()

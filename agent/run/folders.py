@@ -38,12 +38,8 @@ def is_run(folder: Path) -> bool:
 
 
 def erase_run(folder: Path) -> None:
-    """Delete what training wrote, and nothing else. Checkpoints go last, as they mark the folder as a run."""
+    """Delete a run's checkpoints. The next run's `Board` deletes its logs."""
     try:
-        for path in [*folder.glob("mean/*/events.out.tfevents.*"), *folder.glob("*/events.out.tfevents.*")]:
-            path.unlink()
-            with suppress(OSError):  # at the first folder that is not empty
-                os.removedirs(path.parent)
         (folder / BEST).unlink(missing_ok=True)
         prune(folder, 0)
     except OSError as error:

@@ -14,7 +14,7 @@ from filelock import FileLock
 from lambda_discrepancy.envs.errors import RunError
 
 from ..run import means
-from ..run.events import EventFile, read_points
+from ..run.events import EventFile, erase, event_files, read_points
 from ..settings.config import GRID, label
 from .jobs import Job
 
@@ -32,7 +32,7 @@ class _Mean:
 
     def update(self) -> None:
         """Up to the last step that every seed has logged."""
-        size = sum(file.stat().st_size for logs in self.seeds for file in logs.glob("events.*"))
+        size = sum(file.stat().st_size for logs in self.seeds for file in event_files(logs))
         if size == self.bytes_read:
             return
         self.bytes_read, seeds, stored = size, list(map(read_points, self.seeds)), read_points(self.run)
@@ -62,10 +62,8 @@ class Means:
             for mean in self.means:
                 if not only or any(logs.parent == self.study / only.name for logs in mean.seeds):
                     mean.update()
-            runs = {mean.run for mean in self.means}
-            for file in list((self.study / means.FOLDER).rglob("events.out.tfevents.??????")):
-                if file.parent not in runs:  # names lengthen as a study grows
-                    file.unlink()
+            # Names lengthen as a study grows.
+            erase(event_files(self.study / means.FOLDER, "**"), but={mean.run for mean in self.means})
 
     @contextmanager
     def following(self) -> Iterator[None]:
