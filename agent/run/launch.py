@@ -27,7 +27,7 @@ from .checkpoint import Checkpoint
 from .loop import Callback, Outcome, Run
 from .playing import require_scoring_beside
 from .resources import choose_device, default_threads, enough_memory, has_device
-from .transfer import take_weights
+from .transfer import inheritance, take_weights
 
 DEFAULT_GAMMA = 0.99
 
@@ -66,12 +66,14 @@ def resolve(
     """What a new run would use. This builds the environment, which has a say in two of the settings."""
     settings, objects = without_objects(settings)
     given, how = split(settings, Config, Runtime)
-    config, runtime = make_config(given), Runtime(**how)
+    inherited, reading = inheritance(given)
+    config, runtime = make_config(given, inherited), Runtime(**how)
     recipe = recipe or recipe_for(objects["env"], given.get("env_kwargs"), objects.get("wrap", ()))
+    recipe = dataclasses.replace(recipe, reading=min(recipe.reading, reading))
     recipe, found = _examined(recipe, config, runtime)
     num_envs = found.envs_per_member(config.population, config.num_envs, exact="num_envs" in given)
     if num_envs != config.num_envs:
-        config = make_config(given | {"num_envs": num_envs})
+        config = make_config(given | {"num_envs": num_envs}, inherited)
     if config.gamma is None:
         gamma = DEFAULT_GAMMA if found.discount is None else found.discount
         config = dataclasses.replace(config, gamma=gamma)

@@ -6,14 +6,15 @@ from typing import Any
 
 from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.recipes import other_entries
+from lambda_discrepancy.envs.readings import LATEST, SECOND
 
 from ..algorithm.trainer import Trainer
 from ..models.normalizers import RewardScale
 from ..notices import notify
+from ..settings.chain import AGENTS, Layer
 from ..settings.config import GRID, Config
 from ..settings.fields import flag, shown
-from ..settings.parts import moved, own_parts, split_number
+from ..settings.parts import BUILT_IN, moved, own_parts, split_number
 from . import folders
 from .checkpoint import Checkpoint
 
@@ -36,35 +37,52 @@ _NETWORK = (
 )
 
 
+def inheritance(given: Layer) -> tuple[Layer, int]:
+    """The network's settings and the reading of images that suit the weights of `init_from`, as defaults."""
+    if not (path := Config(**given).init_from):
+        return {}, LATEST
+    try:
+        source = folders.load_newest(Path(path), lambda warning: None)[1]
+    except UsageError:  # taking the weights will say so, and a study that has begun may not need them
+        return {}, LATEST
+    stored, decided = source.config, {"heads", *AGENTS[source.config.agent]}
+    # A user's own part is imported only if the user names it.
+    decided |= {
+        name for name in BUILT_IN if any(part in shown(getattr(stored, name)) for part in own_parts(stored))
+    }
+    reading = max(source.recipe.reading, SECOND) if source.layout.images else LATEST
+    return {name: getattr(stored, name) for name in _NETWORK if name not in decided}, reading
+
+
 def take_weights(trainer: Trainer, found: Probe) -> None:
     config = trainer.config
     assert config.init_from is not None
     path, source = folders.load_newest(Path(config.init_from), notify)
-    before, now = (_network(each) for each in (moved(source.config, own_parts(config)), config))
-    if differences := [
-        f"{flag(name)} {shown(before[name])} (here {shown(now[name])})"
-        for name in _NETWORK
-        if before[name] != now[name]
-    ]:
-        raise UsageError(f"--init-from needs the same network, and {path} has {', '.join(differences)}.")
-    change = source.change_of_spaces(found)
+    if differences := _differences(moved(source.config, own_parts(config)), config, _NETWORK):
+        raise UsageError(f"--init-from needs the same network, and {path} has {differences}.")
+    changes = [source.change_of_spaces(found)]
+    if differences := _differences(source.config, config, ("env", "env_kwargs", "wrap")):
+        changes.append(f"It has {differences}.")
+    change = " ".join(filter(None, changes))
     if replace(source.layout, masked=found.layout.masked) != found.layout:
-        if source.config.wrap != config.wrap:
-            change = f"It has --wrap {shown(source.config.wrap)} (here {shown(config.wrap)})."
         raise UsageError(f"--init-from needs the spaces that {path} was trained on. {change}")
-    if change := change or other_entries(source.config.wrap, config.wrap):
-        notify(f"note: the spaces have the sizes of {path}, but are not the same. {change}")
+    if change:
+        notify(f"note: {path} was trained on another environment, with inputs of the same sizes. {change}")
     source.load_into(trainer.network, [_counterpart(source, config, member) for member in trainer.members])
     # The heads count in units of the return's deviation, which the new task measures for itself.
     trainer.network.reward_scale.load_state_dict(RewardScale(len(trainer.members)).state_dict())
 
 
-def _network(config: Config) -> dict[str, Any]:
-    """Weights of auxiliary losses and discounts of cumulants may change."""
-    names = {
-        name: tuple(split_number(text)[0] for text in getattr(config, name)) for name in ("aux", "cumulants")
-    }
-    return vars(config) | names
+def _differences(source: Config, config: Config, names: tuple[str, ...]) -> str:
+    """In words. Weights of auxiliary losses and discounts of cumulants do not count."""
+    words = []
+    for name in names:
+        before, now = getattr(source, name), getattr(config, name)
+        if name in ("aux", "cumulants"):
+            before, now = (tuple(split_number(text)[0] for text in each) for each in (before, now))
+        if before != now:
+            words.append(f"{flag(name)} {shown(before)} (here {shown(now)})")
+    return ", ".join(words)
 
 
 def _counterpart(source: Checkpoint, config: Config, member: Any) -> int:
