@@ -24,7 +24,17 @@ from .means import Means
 JOB_BYTES = 8 * 10**9  # the nodes' memory is not known where the jobs are submitted
 LOGS = "slurm"
 _MINUTES = 240
-_OURS = {"array", "job-name", "output", "error", "signal", "nodes", "ntasks", "no-requeue"}
+# What submitit sets, what would start a job more than once, and what would keep sbatch from naming the job.
+_OURS = (
+    "array job-name output error open-mode signal nodes no-requeue wrap parsable quiet test-only help usage "
+    "version tasks-per-node ntasks-per-node ntasks-per-core ntasks-per-socket ntasks-per-gpu"
+)
+# Each default gives way to the options that Slurm does not take beside it.
+_RIVALS = {
+    "cpus-per-task": {"cpus-per-gpu"},
+    "mem": {"mem-per-cpu", "mem-per-gpu"},
+    "gres": {"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"},
+}
 
 
 def check(study: Path, runtime: Runtime, scheduling: Scheduling) -> None:
@@ -53,20 +63,19 @@ def job_name(study: Path) -> str:
 
 def sbatch_options(jobs: list[Job], runtime: Runtime, scheduling: Scheduling) -> dict[str, str | bool]:
     given = _given_options(scheduling)
-    options: dict[str, str | bool] = {
-        "time": str(_MINUTES),
-        "cpus-per-task": str(max(runtime.threads or 1, runtime.workers)),
-        "requeue": True,
-    }
     # As in gres=gpu:1, gpus=1 or partition=gpu. A job that finds a GPU loads CUDA's libraries.
     asked = any(re.search("gpu|gres", f"{key}={value}", re.I) for key, value in given.items() if value)
     on_gpu = runtime.device == "cuda" or (runtime.device == "auto" and asked)
-    if not any(key.startswith("mem") for key in given):
-        needed = max(job.memory for job in jobs) + PROCESS_BYTES * (4 if on_gpu else 1)
-        options["mem"] = f"{int(1.5 * needed) >> 20}M"
-    if runtime.device == "cuda" and not any(key.startswith(("gpus", "gres")) for key in given):
-        options["gres"] = "gpu:1"
-    return {key: value for key, value in (options | given).items() if value}
+    needed = max(job.memory for job in jobs) + PROCESS_BYTES * (4 if on_gpu else 1)
+    defaults = {
+        "time": str(_MINUTES),
+        "cpus-per-task": str(max(runtime.threads or 1, runtime.workers)),
+        "mem": f"{int(1.5 * needed) >> 20}M",
+        "gres": "gpu:1" if runtime.device == "cuda" else "",
+        "requeue": True,
+    }
+    displaced = {key: "" for key, rivals in _RIVALS.items() if any(map(given.get, rivals))}
+    return {key: value for key, value in (defaults | displaced | given).items() if value}
 
 
 def submit(study: Path, jobs: list[Job], runtime: Runtime, scheduling: Scheduling) -> str:
@@ -79,19 +88,22 @@ def submit(study: Path, jobs: list[Job], runtime: Runtime, scheduling: Schedulin
         job_name=job_name(study),
         array_parallelism=scheduling.jobs or len(jobs),
         stderr_to_stdout=True,
+        time=None,  # submitit has defaults for these two, which an empty value could not drop
+        wckey=None,
         additional_parameters={
             key.replace("-", "_"): value for key, value in sbatch_options(jobs, runtime, scheduling).items()
         },
         setup=[
             # A job imports this copy of the package, from a clone or an install, whatever its folder holds.
             f"export PYTHONSAFEPATH=1 PYTHONPATH={shlex.quote(str(root))}${{PYTHONPATH:+:$PYTHONPATH}}",
-            "export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}",  # some versions of srun do not inherit it
+            # Some versions of srun do not inherit it.
+            '[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK',
         ],
     )
     try:
         with executor.batch():
             submitted = [executor.submit(train_job, study, job.name, runtime) for job in jobs]
-    except submitit.core.utils.FailedJobError as error:
+    except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         raise UsageError(f"{' '.join(str(error).split())} Check the options after --slurm.") from None
     return str(submitted[0].job_id).partition("_")[0]
 
@@ -109,7 +121,7 @@ def train_job(study: Path, name: str, runtime: Runtime) -> None:
     def interrupt(number: int, frame: FrameType | None) -> None:
         raise _Interrupted
 
-    torch.set_num_threads(int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
+    torch.set_num_threads(int(os.getenv("SLURM_CPUS_PER_TASK") or os.getenv("SLURM_CPUS_ON_NODE") or 1))
     job = next(job for job in load_jobs(study) if job.name == name)
     try:
         signal.signal(signal.SIGTERM, interrupt)
@@ -138,8 +150,8 @@ def _given_options(scheduling: Scheduling) -> dict[str, Any]:
         if not (match := re.fullmatch(r"([a-z][a-z_-]*)(?:=([^\r\n]*))?", word)):
             raise UsageError(f"--slurm takes sbatch's options in the form partition=short, not {word!r}.")
         key = match[1].replace("_", "-")
-        if key in _OURS:
-            raise UsageError(f"--slurm sets {key} itself. Drop it.")
+        if any(each.startswith(key) for each in _OURS.split()):  # sbatch takes any beginning of a name
+            raise UsageError(f"--slurm submits one task per job, and decides {key} itself. Drop it.")
         if re.fullmatch(r"time=(0?[1-4]|(0+:)?0?[0-4]:\d+)", word):
             raise UsageError("a job stops 90 seconds or more before its time limit, so give time=5 or more.")
         options[key] = True if match[2] is None else match[2]

@@ -1,6 +1,7 @@
 """`--slurm`, against a real one-node Slurm that has a network namespace to itself."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import lambda_discrepancy as ld
 from lambda_discrepancy.agent.cli import train
 from lambda_discrepancy.agent.settings.config import Config, Runtime, Scheduling
 from lambda_discrepancy.agent.study.jobs import Job, load_jobs
@@ -138,3 +140,44 @@ def test_options_follow_the_run_unless_given():
         jobs, Runtime(device="cuda"), Scheduling(slurm=("gpus_per_node=1", "mem=", "exclusive"))
     )
     assert options["exclusive"] is True and not options.keys() & {"gres", "mem"}
+
+
+@pytest.fixture
+def submit(tmp_path, monkeypatch):
+    """Gives the options in the script that a stand-in for sbatch gets."""
+    pytest.importorskip("submitit")
+    for name in ("sbatch", "srun", "squeue"):
+        body = f'cp "$1" "{tmp_path}/script"; echo "$ANSWER"' if name == "sbatch" else ""
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("ANSWER", "Submitted batch job 7")
+
+    def options(*words):
+        ld.study("tmaze_2", agent=["ld", "rnn"], run_dir=tmp_path / "study", slurm=words, quiet=True)
+        return set(re.findall(r"#SBATCH --([\w-]+)", (tmp_path / "script").read_text()))
+
+    return options
+
+
+def test_an_empty_value_or_a_rival_option_drops_a_default(submit):
+    usual = submit()
+    assert {"time", "mem", "cpus-per-task"} < usual and "wckey" not in usual
+    assert submit("wckey=", "time=", "cpus-per-gpu=2", "mem-per-cpu=1G") ^ usual == {
+        *("time", "cpus-per-task", "mem"),
+        *("cpus-per-gpu", "mem-per-cpu"),
+    }
+    assert submit("wckey=ours", "mem-bind=local", "mem-per-gpu=") ^ usual == {"wckey", "mem-bind"}
+
+
+@pytest.mark.parametrize("word", ["parsable", "pars", "quiet", "ntasks=2", "ntasks_per_node=2", "wrap=true"])
+def test_options_that_would_break_the_submission_are_refused_first(word, submit, tmp_path):
+    with pytest.raises(ld.UsageError, match="Drop it"):
+        submit(word)
+    assert not (tmp_path / "study").exists()
+
+
+def test_an_answer_with_no_job_in_it_gets_one_line(submit, monkeypatch):
+    monkeypatch.setenv("ANSWER", "later")
+    with pytest.raises(ld.UsageError, match="later"):
+        submit()
