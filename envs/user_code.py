@@ -22,7 +22,7 @@ _held: dict[tuple[int, str], ModuleType] = {}
 def import_source(source: str, folder: str | None = None) -> ModuleType:
     """The user's `path/to/file.py`, or their `module`, which may lie in `folder`."""
     file = Path(source).expanduser().resolve() if source.endswith(".py") else None
-    project = _project_of(file) if file else Path(folder or ".").resolve()
+    project = project_of(file) if file else Path(folder or ".").resolve()
     # A file in a clone's own envs/ must not make our modules importable by their bare names.
     folders = [project, file.parent] if file and file.parent != Path(__file__).resolve().parent else [project]
     sys.path.extend(str(each) for each in folders if str(each) not in sys.path)
@@ -80,7 +80,7 @@ def _load(spec: ModuleSpec) -> None:
         raise
 
 
-def _project_of(file: Path) -> Path:
+def project_of(file: Path) -> Path:
     """The folder from which the file's author would import it."""
     root = file.parent
     while (root / "__init__.py").is_file() or (root == file.parent and root.name in _FOLDERS):

@@ -33,7 +33,7 @@ def best_arms(sweep: Path, options: EvaluationOptions, seed: int | None, seeds: 
     first = (max(used) // _SEED_BLOCK + 1) * _SEED_BLOCK if seed is None else seed
     arms: list[Arm] = []
     for env, rivals in groups.by_env().items():
-        name = unique(folders.safe_name(rivals[0].config.env), {arm.name.partition("/")[0] for arm in arms})
+        name = unique(folders.safe_name(rivals[0].config.env), {arm.env for arm in arms})
         for agent in dict.fromkeys(group.config.agent for group in rivals):
             own = [group for group in rivals if group.config.agent == agent]
             best = max(own, key=lambda group: group.scores.mean())

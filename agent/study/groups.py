@@ -12,13 +12,12 @@ from lambda_discrepancy.envs.registry import EnvRecipe
 
 from ..evaluation.scoring import score
 from ..run.checkpoint import Checkpoint
-from ..settings.chain import make_config
+from ..settings.chain import AGENTS
 from ..settings.config import Config, EvaluationOptions
 from .jobs import has_finished, settings_of
 from .plan import unique
 
 _NOT_SETTINGS = ("env", "env_kwargs", "wrap", "seed", "seeds", "preset", "log_every")
-_BY_AGENT = ("core", "heads", "previous_action", "traces", "window", "shortcut")
 
 
 @dataclass(frozen=True)
@@ -99,19 +98,20 @@ def _alone(config: Config, member: Any) -> Config:
 
 
 def _labels(groups: list[Group]) -> Iterator[str]:
+    """The agent's name stands for the settings that it decides."""
     shown = []
     for group in groups:
-        basis = ("env", "env_kwargs", "agent", "lambdas")
-        usual = make_config({name: getattr(group.config, name) for name in basis})
-        implied = {name: None for name in _BY_AGENT if getattr(usual, name) == getattr(group.config, name)}
-        shown.append(group.settings | implied | {"agent": None})
+        implied = AGENTS[group.config.agent] | {"agent": group.config.agent}
+        shown.append(
+            {name: value for name, value in group.settings.items() if (name, value) not in implied.items()}
+        )
     varying = {name for name in set().union(*shown) if len({own[name] for own in shown if name in own}) > 1}
     for group, own in zip(groups, shown, strict=True):
         words: list[str] = [group.config.agent]
         for name, value in own.items():
             if name in varying and value is not None:
-                shown_values = value if isinstance(value, tuple) else [value]
-                words.append(f"{name}={','.join(Path(str(each)).name for each in shown_values) or 'none'}")
+                values = value if isinstance(value, tuple) else [value]
+                words.append(f"{name}={','.join(Path(str(each)).name for each in values) or 'none'}")
         if group.steps is None or group.unfinished:
             words.append("(best.pt)" if group.steps is None else f"(at step {group.steps:,})")
         yield " ".join(words)

@@ -19,6 +19,7 @@ from ..settings.config import Config, Runtime
 from ..settings.fields import flag, require_known
 from ..settings.parts import BUILT_IN, own_parts
 from ..settings.upgrades import named_settings, upgrade_settings
+from . import fingerprints
 
 VERSION = 3
 
@@ -34,6 +35,11 @@ class Job:
     memory: int  # bytes
     named: tuple[str, ...]  # the settings that its command gave
     quiet: bool = field(default=False, compare=False)  # not stored
+
+    @property
+    def env(self) -> str:
+        """Its environment's folder within the study's."""
+        return self.arm.partition("/")[0]
 
     @property
     def in_file(self) -> bool:
@@ -67,6 +73,9 @@ class Job:
         return has_finished(dataclasses.replace(checkpoint, config=self.config))
 
     def train(self, study: Path, runtime: Runtime) -> Outcome:
+        # A job may start long after its study, and then imports the files as they are.
+        code = fingerprints.take(self.env, self.config, self.recipe)
+        fingerprints.require_same(study, fingerprints.load(study), fingerprints.of_files(code))
         folder = study / self.name
         if folder.is_dir() and folders.checkpoints(folder):
             given = asdict(runtime) | {"total_steps": self.config.total_steps}

@@ -3,6 +3,8 @@
 import math
 import shutil
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from ..notices import notify
 from ..run import folders
 from ..settings.chain import Layer, split
 from ..settings.config import Config, Runtime, Scheduling
-from . import local, plan, slurm
+from . import fingerprints, local, plan, slurm
 from .jobs import Job, is_study, load_jobs, save_jobs
 from .means import Means
 from .plan import Arm
@@ -53,13 +55,16 @@ def run_study(
     if not is_study(folder):
         folders.require_unused(folder, folders.MANIFEST)
     existing = load_jobs(folder) if is_study(folder) else []
+    asked: Sequence[Arm | Job] = arms or list({job.arm: job for job in existing}.values())
+    code = plan.require_unedited(folder, asked, existing)
     everything = _planned(existing, arms or [], runtime, scheduling)
-    with folders.locked(folder, home) as held:
+    with folders.locked(folder, home) as held, ExitStack() as stack:
         folder = held.path
         if is_study(folder) and load_jobs(folder) != existing:
             raise UsageError(f"another process has just changed {folder}. Run this again.")
         if everything != existing:
             save_jobs(folder, everything)
+        stack.enter_context(fingerprints.recording(folder, code, lambda: plan.fingerprint(asked)))
         jobs = everything if arms is None else _holding(arms, everything)
         pending = [job for job in jobs if not job.is_finished(folder)]
         recipes = {arm.name: arm.recipe for arm in arms or () if arm.recipe.needs_objects}
@@ -86,8 +91,7 @@ def run_study(
             return StudyResult(held.shown, jobs, unfinished, ending)
         save_jobs(folder, again)
     notify("note: trying again in smaller jobs.")
-    minutes = None if runtime.max_minutes is None else max(deadline - time.monotonic(), 0) / 60
-    return run_study(folder, arms, replace(runtime, max_minutes=minutes), scheduling, quiet)
+    return run_study(folder, arms, local.until(deadline, runtime), scheduling, quiet)
 
 
 def _halved(folder: Path, jobs: list[Job], ending: local.Ending) -> list[Job]:

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import gymnasium as gym
 import torch
@@ -77,52 +78,49 @@ def train_jobs(study: Path, jobs: list[Job], runtime: Runtime, devices: list[str
     slots, stop = len(free), StopRequest()
     threads = max(1, torch.get_num_threads() // slots)
 
-    def train(job: Job, device: str) -> int:
-        minutes = None if deadline == math.inf else max(deadline - time.monotonic(), 0) / 60
-        try:
-            ending.signal = job.train(study, replace(runtime, device=device, max_minutes=minutes)).signal
-        except KeyboardInterrupt:  # before its first update
-            ending.signal = signal.SIGINT
-        except (UsageError, EnvError, RunError) as error:
-            notify(f"error: {error}")
-            return _NO_MEMORY if isinstance(error, TooLargeError | OutOfMemoryError) else 1
-        return 0
-
-    def take_turn(index: int, job: Job) -> None:
+    def start(index: int, job: Job) -> None:
         if stop.received or ending.signal or (index >= slots and time.monotonic() >= deadline):
             return
         if slots == 1 and not job.quiet:
             notify(f"job {index + 1} of {len(jobs)}: {job.name}")
         device = free.pop()
-        status = train(job, device) if slots == 1 else _apart(job, lambda: train(job, device), threads, stop)
+        train = partial(_train, study, job, replace(runtime, device=device), deadline)
+        status, ending.signal = train() if slots == 1 else (_apart(job, train, threads, stop), None)
         free.append(device)
         if status:
             ending.failed[job.name] = status
 
     if slots == 1:
         for index, job in enumerate(jobs):
-            take_turn(index, job)
+            start(index, job)
         return ending
     with stop, ThreadPoolExecutor(slots) as pool:
-        list(pool.map(take_turn, range(len(jobs)), jobs))
+        list(pool.map(start, range(len(jobs)), jobs))
     return replace(ending, signal=stop.received)
 
 
-def _apart(job: Job, train: Callable[[], int], threads: int, stop: StopRequest) -> int:
+def _train(study: Path, job: Job, runtime: Runtime, deadline: float) -> tuple[int, int | None]:
+    """The job's exit status, and the signal that stopped it."""
+    try:
+        return 0, job.train(study, until(deadline, runtime)).signal
+    except KeyboardInterrupt:  # before its first update
+        return 0, signal.SIGINT
+    except (UsageError, EnvError, RunError) as error:
+        notify(f"error: {error}")
+        return _NO_MEMORY if isinstance(error, TooLargeError | OutOfMemoryError) else 1, None
+
+
+def until(deadline: float, runtime: Runtime) -> Runtime:
+    minutes = None if deadline == math.inf else max(deadline - time.monotonic(), 0) / 60
+    return replace(runtime, max_minutes=minutes)
+
+
+def _apart(job: Job, train: Callable[[], Any], threads: int, stop: StopRequest) -> int:
     """Train in a new process, as neither CUDA nor OpenMP survives a fork. Returns its exit status."""
     # The ids and classes that this process was given from Python, and that the job uses.
     specs = {name: spec for name, spec in gym.registry.items() if name == job.recipe.name}
     classes = {name: given_classes[name] for name in own_parts(job.config) if name in given_classes}
-
-    def work() -> None:
-        from ..settings import parts  # the child's own, and no copy of this process's table
-
-        gym.registry.update(specs)
-        parts.given_classes.update(classes)
-        torch.set_num_threads(threads)
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
-        raise SystemExit(train())
-
+    work = partial(_work, train, specs, classes, threads)
     request = pickle.dumps(sys.path) + pickle.dumps(CloudpickleWrapper(work))  # type: ignore[arg-type]
     # The child inherits the mask, so that Ctrl-C reaches it only through this process.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -150,6 +148,14 @@ def _relay(name: str, output: IO[bytes]) -> None:
         for line in output:
             if line.strip() and not line.startswith(b"Stopping after"):  # this process has said so
                 notify(f"{name}: {line.decode(errors='replace').rstrip()}")
+
+
+def _work(train: Callable[[], Any], specs: dict[str, Any], classes: dict[str, type], threads: int) -> None:
+    gym.registry.update(specs)
+    given_classes.update(classes)
+    torch.set_num_threads(threads)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    raise SystemExit(train()[0])
 
 
 def _stop_with_parent() -> None:

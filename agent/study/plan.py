@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import uuid
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ from lambda_discrepancy.envs.recipes import EnvRecipe, recipe_for, without_objec
 from ..notices import notify
 from ..run import folders, means
 from ..run.resources import memory_needs
+from ..run.transfer import inheritance
 from ..settings.chain import AGENTS, Layer, make_config, overlay
 from ..settings.config import GRID, Config, label
 from ..settings.fields import fields_of, flag, shown
 from ..settings.files import LISTS
+from . import fingerprints
 from .jobs import Job, is_study, load_jobs, settings_of
 
 MOST_MEMBERS = 100_000
@@ -39,6 +42,10 @@ class Arm:
     recipe: EnvRecipe
     named: tuple[str, ...] = ()  # the settings that the command gave
 
+    @property
+    def env(self) -> str:
+        return self.name.partition("/")[0]
+
 
 def make_arms(file: Layer, flags: Layer, stored: Sequence[Job] = ()) -> list[Arm]:
     """Each agent on each environment. What the command leaves open is as in the study's `stored` jobs."""
@@ -52,32 +59,34 @@ def make_arms(file: Layer, flags: Layer, stored: Sequence[Job] = ()) -> list[Arm
             raise UsageError(f"{flag(name)} needs different values, and functions need different names.")
     arms: list[Arm] = []
     for names, objects in named:
-        taken = {means.FOLDER, *(arm.name.partition("/")[0] for arm in arms)}
+        taken = {means.FOLDER, *(arm.env for arm in arms)}
         for agent in agents:
             given = overlay(file, flags | {"agent": agent} | {key: names[key] for key in objects})
             given = {name: value for name, value in given.items() if name in fields_of(Config)}
             name = f"{unique(folders.safe_name(Config(**given).env), taken)}/{agent}"
-            config = make_config(given, _inherited(name, stored))
+            inherited, reading = _inherited(name, stored) or inheritance(given)
+            config = make_config(given, inherited)
             env = config.env if isinstance(objects["env"], str) else objects["env"]
             recipe = recipe_for(env, config.env_kwargs, objects.get("wrap", config.wrap))
-            arms.append(Arm(name, config, recipe, tuple(given)))
+            arms.append(Arm(name, config, dataclasses.replace(recipe, reading=reading), tuple(given)))
     return arms
 
 
-def _inherited(arm: str, stored: Sequence[Job]) -> Layer:
-    """The defaults with which an arm began, or else those of another agent on its environment."""
+def _inherited(arm: str, stored: Sequence[Job]) -> tuple[Layer, int] | None:
+    """The defaults and reading with which an arm began, or else another agent on its environment."""
     own = [job for job in stored if job.arm == arm]
-    beside = [job for job in stored if job.arm.partition("/")[0] == arm.partition("/")[0]]
+    beside = [job for job in stored if job.env == arm.partition("/")[0]]
     for job in own + beside:
         decided = {"heads", *job.named, *AGENTS[job.config.agent]}
-        return {name: value for name, value in settings_of(job.config).items() if name not in decided}
-    return {}
+        defaults = {name: value for name, value in settings_of(job.config).items() if name not in decided}
+        return defaults, job.recipe.reading
+    return None
 
 
 def place(folder: Path | None, file: Layer, flags: Layer) -> tuple[Path, list[Arm]]:
     """A study's folder and arms. With no folder, the same command finds its earlier study under runs/."""
     fresh = make_arms(file, flags)
-    stem = f"{min(arm.name for arm in fresh).partition('/')[0]}_study_"
+    stem = f"{min(fresh, key=lambda arm: arm.name).env}_study_"
     if folder is None and not any(arm.recipe.needs_objects for arm in fresh):  # which no name tells apart
         studies = [each for each in sorted(Path("runs").glob(f"{stem}*")) if is_study(each)]
         folder = next((each for each in studies if _continues(each, file, flags)), None)
@@ -101,8 +110,23 @@ def _continues(study: Path, file: Layer, flags: Layer) -> bool:
         jobs = load_jobs(study)
         arms = make_arms(file, flags, jobs)
         missing(arms, jobs)
+        require_unedited(study, arms, jobs)
         return {job.arm for job in jobs} <= {arm.name for arm in arms}
     return False
+
+
+def fingerprint(arms: Sequence[Arm | Job]) -> fingerprints.Fingerprint:
+    return dict(ChainMap(*(fingerprints.take(arm.env, arm.config, arm.recipe) for arm in arms)))
+
+
+def require_unedited(study: Path, arms: Sequence[Arm | Job], jobs: list[Job]) -> fingerprints.Fingerprint:
+    """Returns the study's fingerprint from now on. Code that no job has trained with yet may change."""
+    begun, now = {job.env for job in jobs if job.steps(study)}, fingerprint(arms)
+    stored = {
+        name: each for name, each in fingerprints.load(study).items() if name.partition(":")[0] in begun
+    }
+    fingerprints.require_same(study, stored, now)
+    return now | stored
 
 
 def unique(name: str, taken: Collection[str]) -> str:

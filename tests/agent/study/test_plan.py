@@ -1,4 +1,6 @@
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,8 +8,10 @@ import torch
 
 from lambda_discrepancy.agent.settings.config import Config, Runtime
 from lambda_discrepancy.agent.study import local, plan
+from lambda_discrepancy.agent.study.jobs import load_jobs, save_jobs
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.registry import EnvRecipe
+from tests.support import ROOT
 
 
 def arm(**settings):
@@ -81,3 +85,45 @@ def test_a_model_file_is_known_by_its_text_and_not_by_its_path():
     assert plan.missing([moved], grow([], first, 1)) == []
     with pytest.raises(UsageError, match="not the environment"):
         plan.missing([edited], grow([], first, 1))
+
+
+FIRST = {"env": "tmaze_1", "agent": ["ld", "rnn"], "hidden_size": 2, "num_envs": 2, "rollout_steps": 8}
+FIRST |= {"epochs": 1, "minibatches": 1, "total_steps": 32}
+
+
+def planned(flags):
+    folder, arms = plan.place(None, {}, flags)
+    jobs = []
+    for each in arms:
+        jobs = grow(jobs, each, 9)
+    folder.mkdir(parents=True)
+    save_jobs(folder, jobs)
+    return folder
+
+
+@pytest.mark.parametrize("release", ["this", "release_2"])
+def test_the_same_command_finds_its_study_and_no_other_does(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if release == "this":
+        planned(FIRST)
+    else:
+        shutil.copytree(ROOT / "tests/fixtures" / release / "studies", "runs")
+    (study,) = Path("runs").iterdir()
+    folder, arms = plan.place(None, {}, FIRST)
+    assert folder == study and not plan.missing(arms, load_jobs(study))
+    assert arms[0].recipe == load_jobs(study)[0].recipe
+    assert plan.place(None, {}, FIRST | {"seeds": 3, "lr": [0.1, 0.2]})[0] == study
+    for name in FIRST.keys() - {"env"}:
+        assert plan.place(None, {}, {key: FIRST[key] for key in FIRST if key != name})[0] != study, name
+    assert plan.place(None, {}, FIRST | {"window": 3})[0] != study
+
+
+def test_a_study_is_found_after_a_default_has_changed_and_keeps_the_old_one(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    study = planned(FIRST)
+    before = load_jobs(study)[0].config.value_coef
+    monkeypatch.setitem(Config.__init__.__kwdefaults__, "value_coef", before + 1)
+    assert plan.place(tmp_path / "new", {}, FIRST)[1][0].config.value_coef == before + 1
+    folder, arms = plan.place(None, {}, FIRST | {"seeds": 2})
+    assert (folder, {arm.config.value_coef for arm in arms}) == (study, {before})
+    assert f"keeps the defaults with which it began: --value-coef {before}." in capsys.readouterr().err

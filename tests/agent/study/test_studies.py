@@ -223,7 +223,7 @@ def test_a_name_stays_text_in_the_table_the_csv_and_the_picture(tmp_path, capsys
         ("--env tmaze_2 --agent ld ld", "different values"),
         ("--env tmaze_2 --agent ld rnn --seeds 1e12", "100,000 members"),
         ("--env tmaze_2 --jobs 0", "--jobs"),
-        ("--env tmaze_2 --slurm array=1-9", "sets array itself"),
+        ("--env tmaze_2 --slurm array=1-9", "decides array itself"),
         ("--env tmaze_2 --slurm time=4:00", "time=5 or more"),
         ("--env tmaze_2 --slurm 4:00", "partition=short"),
         ("--env parity_check --hidden-size 9 --run-dir SWEEP", "contradicts"),
