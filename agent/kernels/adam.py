@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .arguments import bits, dense
+from .arguments import dense
 from .reference import AdamState
 
 
@@ -23,5 +23,5 @@ def move(
         for name, tensor in (("rates", rates), ("max_norms", max_norms))
     )
     norms = torch.empty_like(rates)
-    launch(*map(bits, (*betas, epsilon)), *map(Tensor.data_ptr, (*adam, rates, max_norms, norms)))
+    launch(*map(float, (*betas, epsilon)), *adam, rates, max_norms, norms)
     return norms

@@ -36,6 +36,10 @@ def require(
         note(tensor)
 
 
-def bits(number: float) -> int:
-    """A number as a kernel's argument, which CUDA reads as a double and numba by `simd.as_double`."""
-    return struct.unpack("q", struct.pack("d", number))[0]
+def word(argument: Tensor | float | None) -> int:
+    """A kernel's argument as 64 bits: a tensor's address, 0 for None, or a double's bits for a float."""
+    if isinstance(argument, Tensor):
+        return argument.data_ptr()
+    if isinstance(argument, float):
+        return struct.unpack("q", struct.pack("d", argument))[0]
+    return int(argument or 0)

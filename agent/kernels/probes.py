@@ -32,13 +32,17 @@ class Draws:
         return self.unit(*shape) < 0.25
 
 
+def _with_gradients(function: Callable[..., Any], inputs: Any, last: Any, draw: Draws) -> list[Tensor]:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    outputs = function(*leaves, last)
+    return [outputs.detach(), *torch.autograd.grad((outputs * draw.signed(*outputs.shape)).sum(), leaves)]
+
+
 def lambda_returns(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
     members, _, _, heads = shape = 2, 19, 3, 2
     rewards, terminated, truncated = draw.signed(*shape[:3]), draw.flags(*shape[:3]), draw.flags(*shape[:3])
-    values, next_values = (
-        draw.signed(*shape),
-        draw.signed(*shape).masked_fill(terminated[..., None], torch.nan),
-    )
+    values = draw.signed(*shape)
+    next_values = draw.signed(*shape).masked_fill(terminated[..., None], torch.nan)
     rates = draw.unit(members), draw.unit(members, heads), draw.unit(members)
     return list(function(rewards, values, next_values, terminated, truncated, *rates))
 
@@ -48,20 +52,15 @@ def gru_scan(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
     members, steps, environments = 2, 5, 5
     # CUDA has a version for each range of sizes; the CPU has one for all.
     for hidden in (21, 40, 100, 131) if draw.backend == "cuda" else (21,):
-        inputs, first = (
-            draw.signed(members, steps, environments, 3 * hidden),
-            draw.signed(members, environments, hidden),
-        )
+        inputs = draw.signed(members, steps, environments, 3 * hidden)
+        first = draw.signed(members, environments, hidden)
         flat = draw.signed(members, (3 * hidden + 1) * hidden) / hidden**0.5
         weight, bias = flat[:, hidden:].view(members, hidden, 3 * hidden), flat[:, :hidden]
         starts = draw.flags(members, steps, environments)
         results.append(function(inputs[:, :1], first, weight, bias, starts[:, :1]))
-        leaves = [tensor.detach().requires_grad_() for tensor in (inputs, first, weight, bias)]
-        states = function(*leaves, starts)
-        gradients = list(torch.autograd.grad((states * draw.signed(*states.shape)).sum(), leaves))
+        results += _with_gradients(function, (inputs, first, weight, bias), starts, draw)
         # The weights' gradient is torch's own matrix product, which TF32 may round more coarsely.
-        gradients[2] /= 200
-        results += [states.detach(), *gradients]
+        results[-2] /= 200
     return results
 
 
@@ -72,11 +71,8 @@ def dense(function: Callable[..., Any], draw: Draws) -> list[Tensor]:
         if draw.backend == "cuda":  # where gradients and many rows are torch's own, which TF32 may round
             with torch.no_grad():
                 results.append(function(inputs[0][:, :13], *inputs[1:], relu))
-            continue
-        leaves = [tensor.requires_grad_() for tensor in inputs]
-        outputs = function(*leaves, relu)
-        gradients = torch.autograd.grad((outputs * draw.signed(*outputs.shape)).sum(), leaves)
-        results += [outputs.detach(), *gradients]
+        else:
+            results += _with_gradients(function, inputs, relu, draw)
     return results
 
 

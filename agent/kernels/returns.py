@@ -13,7 +13,7 @@ from .arguments import dense
 class LambdaReturns:
     """`reference.lambda_returns` on dense float32 tensors, by one call of `launch`.
 
-    `launch` takes M, T, N and K, then the addresses of the eight inputs and the two outputs.
+    `launch` takes M, T, N and K, then the eight inputs and the two outputs.
     """
 
     device: torch.device
@@ -46,5 +46,5 @@ class LambdaReturns:
         )
         outputs = values.new_empty(shape), values.new_empty(per_step)
         if values.numel():
-            self.launch(*shape, *map(Tensor.data_ptr, inputs + outputs))
+            self.launch(*shape, *inputs, *outputs)
         return outputs

@@ -14,20 +14,12 @@ from .arguments import dense, dense_per_member
 SAVED = 5
 
 
-def _weight_gradient(inputs: Tensor, gradients: Tensor) -> Tensor:
-    return torch.bmm(inputs.mT, gradients)
-
-
-def _sum_rows(terms: Tensor) -> Tensor:
-    return terms.sum(1)
-
-
 @dataclass(frozen=True)
 class GruScan:
-    """`reference.gru_scan` on float32 tensors. Both launchers take M, T, N and H, then addresses.
+    """`reference.gru_scan` on float32 tensors. Both launchers take M, T, N and H, then tensors.
 
     forward: inputs, first, weight, its member stride, bias, its member stride, starts, and the outputs
-        states and saved [M, T, N, SAVED, H], which is null when no gradient is wanted.
+        states and saved [M, T, N, SAVED, H], which is None when no gradient is wanted.
     backward: the gradient of states, saved, weight, its member stride, starts, and the outputs, which are
         the gradients of inputs, of the product b = h @ weight, and of first.
     """
@@ -35,8 +27,7 @@ class GruScan:
     device: torch.device
     forward: Callable[..., None]
     backward: Callable[..., None]
-    weight_gradient: Callable[[Tensor, Tensor], Tensor] = _weight_gradient
-    sum_rows: Callable[[Tensor], Tensor] = _sum_rows
+    weight_gradient: Callable[[Tensor, Tensor], Tensor] = lambda inputs, gradients: inputs.mT @ gradients
 
     def __call__(self, inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor, starts: Tensor) -> Tensor:
         shape, device = inputs.shape, self.device
@@ -50,72 +41,37 @@ class GruScan:
         starts = dense("starts", starts, (members, steps, environments), torch.bool, device)
         if torch.is_grad_enabled() and any(each.requires_grad for each in (inputs, first, weight, bias)):
             return _Differentiable.apply(self, inputs, first, weight, bias, starts)
-        return self.run((members, steps, environments, hidden), inputs, first, weight, bias, starts, 0)
+        return self.run(None, inputs, first, weight, bias, starts)
 
-    def run(
-        self,
-        sizes: tuple[int, ...],
-        inputs: Tensor,
-        first: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        starts: Tensor,
-        saved: int,
-    ) -> Tensor:
-        states = inputs.new_empty(*sizes)
-        self.forward(
-            *sizes,
-            inputs.data_ptr(),
-            first.data_ptr(),
-            weight.data_ptr(),
-            weight.stride()[0],
-            bias.data_ptr(),
-            bias.stride()[0],
-            starts.data_ptr(),
-            states.data_ptr(),
-            saved,
-        )
+    def run(self, saved: Tensor | None, *tensors: Tensor) -> Tensor:
+        inputs, first, weight, bias, starts = tensors
+        states = inputs.new_empty(*starts.shape, first.shape[2])
+        parameters = (weight, weight.stride(0), bias, bias.stride(0))
+        self.forward(*states.shape, inputs, first, *parameters, starts, states, saved)
         return states
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(
-        context: Any,
-        scan: GruScan,
-        inputs: Tensor,
-        first: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        starts: Tensor,
-    ) -> Tensor:
-        members, steps, environments, hidden = sizes = (*starts.shape, first.shape[2])
+    def forward(context: Any, scan: GruScan, *tensors: Tensor) -> Tensor:
+        inputs, first, weight, _, starts = tensors
+        members, steps, environments, hidden = *starts.shape, first.shape[2]
         saved = inputs.new_empty(members, steps * environments, SAVED * hidden)
         context.scan = scan
         context.save_for_backward(saved, weight, starts)
-        return scan.run(sizes, inputs, first, weight, bias, starts, saved.data_ptr())
+        return scan.run(saved, *tensors)
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, state_gradients: Tensor) -> tuple[Tensor | None, ...]:
         saved, weight, starts = context.saved_tensors
         members, steps, environments, hidden = sizes = state_gradients.shape
-        state_gradients = state_gradients.contiguous()
         input_gradients = saved.new_empty(members, steps, environments, 3 * hidden)
         product_gradients = saved.new_empty(members, steps * environments, 3 * hidden)
         first_gradient = saved.new_empty(members, environments, hidden)
-        context.scan.backward(
-            *sizes,
-            state_gradients.data_ptr(),
-            saved.data_ptr(),
-            weight.data_ptr(),
-            weight.stride()[0],
-            starts.data_ptr(),
-            input_gradients.data_ptr(),
-            product_gradients.data_ptr(),
-            first_gradient.data_ptr(),
-        )
+        given = (state_gradients.contiguous(), saved, weight, weight.stride(0), starts)
+        context.scan.backward(*sizes, *given, input_gradients, product_gradients, first_gradient)
         # These two are sums over steps that no longer depend on each other.
         weight_gradient = context.scan.weight_gradient(saved[..., :hidden], product_gradients)
-        bias_gradient = context.scan.sum_rows(product_gradients[..., 2 * hidden :])
+        bias_gradient = product_gradients[..., 2 * hidden :].sum(1)
         return None, input_gradients, first_gradient, weight_gradient, bias_gradient, None

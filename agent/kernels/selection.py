@@ -121,9 +121,8 @@ def disagreement(name: str, function: Callable[..., Any], device: torch.device, 
 
 def _checked(name: str, device: torch.device) -> Callable[..., Any]:
     device = torch.empty(0, device=device).device  # as its tensors will name it
-    function: Callable[..., Any] = importlib.import_module(f".{device.type}.{name}", __package__).build(
-        device
-    )
+    module = importlib.import_module(f".{device.type}.{name}", __package__)
+    function: Callable[..., Any] = module.build(device)
     gap = disagreement(name, function, device, device.type)
     if not gap <= TOLERANCE:
         raise RuntimeError(f"it disagrees with its reference by {gap:.2g}")

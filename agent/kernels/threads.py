@@ -9,47 +9,46 @@ from typing import Any
 
 import torch
 
-# The words through which the threads meet. From DESKS on each has a desk, far from the others' cache lines.
+# The control block's words. From QUEUES on each thread has a queue of jobs, on cache lines of its own.
 SCRATCH, SCRATCH_BYTES, THREADS, OPEN, YIELD, SLEEP = range(6)
-DESKS = DESK = 32
-_ALIGNMENT = 64
+QUEUES = QUEUE = 32
+
+
+def _aligned_words(count: int) -> Any:
+    """Zeros that begin on a cache line."""
+    memory = ctypes.create_string_buffer(8 * count + 64)
+    return (ctypes.c_int64 * count).from_buffer(memory, -ctypes.addressof(memory) % 64)
 
 
 class Pool(threading.local):
-    """One calling thread's helpers, which start at its first launch, and scratch memory for them all."""
+    """One calling thread's workers, which start at its first launch, and scratch memory for them all."""
 
     def __init__(self) -> None:
         self.size = 1
-        self._board = self._blank_board()
-        self._helpers: list[threading.Thread] = []
-
-    def _blank_board(self) -> Any:
-        words = DESKS + self.size * DESK
-        memory = ctypes.create_string_buffer(8 * words + _ALIGNMENT)
-        return (ctypes.c_int64 * words).from_buffer(memory, -ctypes.addressof(memory) % _ALIGNMENT)
+        self._control = _aligned_words(QUEUES + QUEUE)
+        self._workers: list[threading.Thread] = []
 
     def ready(self, scratch_bytes: int, serve: Callable[..., None]) -> Any:
-        board = self._board
-        if scratch_bytes > board[SCRATCH_BYTES]:
-            self._scratch = ctypes.create_string_buffer(self.size * scratch_bytes + _ALIGNMENT)
-            board[SCRATCH] = -(-ctypes.addressof(self._scratch) // _ALIGNMENT) * _ALIGNMENT
-            board[SCRATCH_BYTES] = scratch_bytes
-        if self.size > 1 and not self._helpers:
+        control = self._control
+        if scratch_bytes > control[SCRATCH_BYTES]:
+            self._scratch = _aligned_words(self.size * scratch_bytes // 8)
+            control[SCRATCH], control[SCRATCH_BYTES] = ctypes.addressof(self._scratch), scratch_bytes
+        if self.size > 1 and not self._workers:
             system = ctypes.CDLL(None)
             for word, function in (YIELD, system.sched_yield), (SLEEP, system.usleep):
-                board[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
-            board[OPEN], board[THREADS] = 1, self.size
+                control[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
+            control[OPEN], control[THREADS] = 1, self.size
             for index in range(1, self.size):
-                self._helpers.append(threading.Thread(target=serve, args=(board, index), daemon=True))
-                self._helpers[-1].start()
-        return board
+                self._workers.append(threading.Thread(target=serve, args=(control, index), daemon=True))
+                self._workers[-1].start()
+        return control
 
     def resize(self, size: int) -> None:
-        self._board[OPEN] = 0
-        while self._helpers:
-            self._helpers.pop().join()
+        self._control[OPEN] = 0
+        while self._workers:
+            self._workers.pop().join()
         self.size = size if os.name == "posix" else 1
-        self._board = self._blank_board()
+        self._control = _aligned_words(QUEUES + self.size * QUEUE)
 
 
 pool = Pool()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,37 +17,22 @@ from ..adam import move
 from ..arguments import CPU, dense
 from ..reference import AdamState
 from .launch import Kernel, threads_for
-from .simd import (
-    LANES,
-    Doubles,
-    Flags,
-    Floats,
-    Words,
-    as_double,
-    as_floats,
-    clamp,
-    filled,
-    load,
-    root,
-    store,
-    total,
-)
+from .simd import Doubles, Flags, Floats, Words, as_double, as_floats
 
 RUN = 2**14
 # A dead unit's moments fade. Below this they become zero, as subnormal numbers are many times slower.
-TINY = 1e-30
+TINY = np.float32(1e-30)
 # A run's row in the table: its address for member 0, the distance between members, its length, its place.
 ADDRESS, STRIDE, LENGTH, PLACE, FIELDS = range(5)
 
 
-@Kernel
+@partial(Kernel, fastmath={"reassoc"})
 def _measure(job: int, scratch: Floats, runs: int, table: Words, squares: Floats) -> None:
-    run, sums = table + job % runs * FIELDS, filled(0.0)
-    gradients, length = as_floats(run[ADDRESS]) + job // runs * run[STRIDE], run[LENGTH]
-    for index in range(0, length, LANES):
-        gradient = load(gradients + index, length - index)
-        sums = sums + gradient * gradient
-    squares[job] = total(sums)
+    run, square = table + job % runs * FIELDS, np.float32(0)
+    gradients = as_floats(run[ADDRESS]) + job // runs * run[STRIDE]
+    for cell in range(run[LENGTH]):
+        square += gradients[cell] * gradients[cell]
+    squares[job] = square
 
 
 @Kernel
@@ -81,22 +67,20 @@ def _move(
     if stopped or rates[member] == 0:
         return
     first_beta, second_beta = as_double(first_beta_bits), as_double(second_beta_bits)
-    scale, epsilon = min(max_norms[member] / (norm + 1e-6), 1.0), as_double(epsilon_bits)
-    rate = rates[member] / (1 - first_beta ** steps[member])
-    correction = 1 / (1 - second_beta ** steps[member])
-    gradients, length = as_floats(run[ADDRESS]) + member * run[STRIDE], run[LENGTH]
-    begin = member * size + run[PLACE]
-    for index in range(0, length, LANES):
-        left, cell = length - index, begin + index
-        gradient = scale * load(gradients + index, left)
-        first, second = load(first_moment + cell, left), load(second_moment + cell, left)
-        first = first + (1 - first_beta) * (gradient - first)
-        second = second + (1 - second_beta) * (gradient * gradient - second)
-        first, second = first - clamp(first, TINY), second - clamp(second, TINY)
-        store(first_moment + cell, left, first)
-        store(second_moment + cell, left, second)
-        change = first / (root(correction * second) + epsilon)
-        store(weights + cell, left, load(weights + cell, left) - rate * change)
+    # In float32 from here on, or the loop would work on half as many numbers at a time.
+    first_pace, second_pace = np.float32(1 - first_beta), np.float32(1 - second_beta)
+    scale = np.float32(min(max_norms[member] / (norm + 1e-6), 1))
+    epsilon = np.float32(as_double(epsilon_bits))
+    rate = np.float32(rates[member] / (1 - first_beta ** steps[member]))
+    correction = np.float32(1 / (1 - second_beta ** steps[member]))
+    gradients, begin = as_floats(run[ADDRESS]) + member * run[STRIDE], member * size + run[PLACE]
+    for index in range(run[LENGTH]):
+        gradient, cell = scale * gradients[index], begin + index
+        first = first_moment[cell] + first_pace * (gradient - first_moment[cell])
+        second = second_moment[cell] + second_pace * (gradient * gradient - second_moment[cell])
+        first_moment[cell] = first = np.float32(0) if abs(first) < TINY else first
+        second_moment[cell] = second = np.float32(0) if second < TINY else second
+        weights[cell] -= rate * first / (math.sqrt(correction * second) + epsilon)
 
 
 def adam_step(adam: AdamState, gradients: Sequence[Tensor], *settings: Any) -> Tensor:
@@ -111,7 +95,7 @@ def adam_step(adam: AdamState, gradients: Sequence[Tensor], *settings: Any) -> T
     if place != size:
         raise ValueError(f"each member has {size} weights, but {place} gradients")
     table, squares = torch.tensor(rows, device=CPU), parts[0].new_empty(members, len(rows))
-    jobs, shared = squares.numel(), (len(rows), table.data_ptr(), squares.data_ptr())
+    jobs, shared = squares.numel(), (len(rows), table, squares)
     _measure.launch(jobs, threads_for(4 * members * size), 0, *shared, alive=parts)
     launch = partial(_move.launch, jobs, threads_for(24 * members * size), 0, *shared, size)
     return move(launch, adam, *settings)

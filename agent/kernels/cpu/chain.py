@@ -9,7 +9,7 @@ import torch
 from ..replay.recording import Launch
 from .arena import arena_for
 from .launch import FUNCTION, HEADER, JOBS, MAX_ARGUMENTS, WORDS, Kernel, Launches, call
-from .simd import Floats, Words, address_of, as_integers
+from .simd import Floats, Words, address_of, as_words
 
 ARGUMENT_FLOATS = 48  # whole cache lines for a launch's arguments
 
@@ -19,7 +19,7 @@ def _follow(
     member: int, scratch: Floats, times: int, members: int, count: int, table: Words, shares: Words, size: int
 ) -> None:
     arena, spare = address_of(scratch), scratch + size // 4
-    arguments, base = as_integers(spare), address_of(spare + ARGUMENT_FLOATS)
+    arguments, base = as_words(address_of(spare)), address_of(spare + ARGUMENT_FLOATS)
     for _ in range(times):
         for index in range(count):
             launch = table + index * WORDS

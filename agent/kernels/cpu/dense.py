@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from ..arguments import CPU, require
 from .launch import Kernel, jobs_for, threads_for
 from .matrix import BAND, MANY_REGISTERS, multiply_panels, pack, pack_transposed
-from .simd import LANES, Floats, clear, copy, is_null, load, store, where_positive
+from .simd import LANES, Floats, address_of, clear, copy
 
 # A block of the left matrix stays in the second-level cache, and a panel of the right in the first.
 ROWS, DEPTH = 144, 128 if MANY_REGISTERS else 256
@@ -70,41 +70,15 @@ def _product(
                 panel, panel_stride, gap = packed, LANES, span * LANES
             target, stride = (out + column, width) if count == LANES else (edge, LANES)
             start, start_stride = (target, stride) if done else (offsets, 0)
-            if not (done or is_null(bias)):
+            if address_of(bias) and not done:
                 copy(offsets, bias + member * bias_member + column, min(high - column, WIDEST))
             strides = (span, stride, start_stride, left_stride, left_step, panel_stride, gap)
-            factors = left + done * left_step
-            column += LANES * multiply_panels(
-                target, start, factors, panel, height, available, floor, strides
-            )
+            matrices = (target, start, left + done * left_step, panel)
+            column += LANES * multiply_panels(matrices, height, available, floor, strides)
     ragged = high % LANES
     for row in range(height if ragged else 0):
         for lane in range(ragged):
             out[row * width + high - ragged + lane] = edge[row * LANES + lane]
-
-
-@Kernel
-def _gate_and_sum(
-    member: int,
-    scratch: Floats,
-    rows: int,
-    width: int,
-    stride: int,
-    gradients: Floats,
-    outputs: Floats,
-    gated: Floats,
-    sums: Floats,
-) -> None:
-    clear(scratch, width + LANES)
-    for row in range(member * rows, (member + 1) * rows):
-        for column in range(0, width, LANES):
-            left, cell = width - column, row * stride + column
-            gradient = load(gradients + cell, left)
-            if not is_null(outputs):
-                gradient = where_positive(load(outputs + cell, left), gradient)
-                store(gated + cell, left, gradient)
-            store(scratch + column, LANES, load(scratch + column, LANES) + gradient)
-    copy(sums + member * width, scratch, width)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
@@ -117,56 +91,27 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
     if out.numel():
         threads, row_parts = threads_for(members * rows * depth * width), -(-rows // ROWS)
         column_parts = min(-(-jobs_for(threads) // (members * row_parts)), -(-width // PAIR))
-        _product.launch(
-            members * row_parts * column_parts,
-            threads,
-            WIDEST + (ROWS + 4 * DEPTH) * LANES,
-            *(row_parts, column_parts, rows, depth, width),
-            *(left.data_ptr(), *left.stride(), right.data_ptr(), *right.stride()),
-            *((0, 0) if bias is None else (bias.data_ptr(), bias.stride(0))),
-            *(relu, out.data_ptr()),
-        )
+        jobs, scratch = members * row_parts * column_parts, WIDEST + (ROWS + 4 * DEPTH) * LANES
+        sizes = (row_parts, column_parts, rows, depth, width)
+        factors = (left, *left.stride(), right, *right.stride())
+        bias_member = 0 if bias is None else bias.stride(0)
+        _product.launch(jobs, threads, scratch, *sizes, *factors, bias, bias_member, relu, out)
     return out
 
 
-def _parts(rows: Tensor, outputs: int) -> int:
-    """Into how many parts to cut a lone member's sum over `rows [M, count, width]`, with `outputs` cells.
-
-    Each thread then reads the rows that it wrote itself. The threads' number has no say, or it would round.
-    """
-    members, count, width = rows.shape
-    most = min(count // PART_ROWS, 2 * count * width // outputs, MOST_PARTS)
-    return math.gcd(count, 2 ** int(math.log2(most))) if members == 1 and most else 1
-
-
-def _cut(rows: Tensor, parts: int) -> Tensor:
-    return rows if parts == 1 else rows[0].unflatten(0, (parts, -1))
-
-
-def _added(sums: Tensor, parts: int) -> Tensor:
-    return sums if parts == 1 else functools.reduce(torch.add, sums.split(1))
-
-
 def weight_gradient(inputs: Tensor, gradients: Tensor) -> Tensor:
-    """`inputs [M, rows, depth].mT @ gradients [M, rows, width]`."""
-    parts = _parts(gradients, inputs.shape[2] * gradients.shape[2])
-    return _added(product(_cut(inputs, parts).mT, _cut(gradients, parts)), parts)
+    """`inputs [M, rows, depth].mT @ gradients [M, rows, width]`.
 
-
-def gate_and_sum(gradients: Tensor, outputs: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """`gradients [M, rows, width]` before the ReLU that gave `outputs`, if any, and their sum over rows.
-
-    Both are dense, but without `outputs` the gradients may be some of a dense tensor's columns.
+    A lone member's long sum is cut into parts, so that each thread reads the rows that it wrote itself.
+    The number of threads has no say in the cut, or it would change the rounding.
     """
-    gated = gradients if outputs is None else torch.empty_like(outputs)
-    gradients = _cut(gradients, parts := _parts(gradients, gradients.shape[2]))
-    members, rows, width = gradients.shape
-    sums = gradients.new_empty(members, 1, width)
-    stride = gradients.stride(1) if rows > 1 else gradients.stride(0)
-    addresses = (0 if tensor is None else tensor.data_ptr() for tensor in (gradients, outputs, gated, sums))
-    threads = threads_for(8 * gradients.numel())
-    _gate_and_sum.launch(members, threads, width + LANES, rows, width, stride, *addresses)
-    return gated, _added(sums, parts)
+    members, rows, depth = inputs.shape
+    most = min(rows // PART_ROWS, 2 * rows // depth, MOST_PARTS)
+    if members > 1 or most < 2:
+        return product(inputs.mT, gradients)
+    parts = math.gcd(rows, 2 ** int(math.log2(most)))
+    inputs, gradients = (each[0].unflatten(0, (parts, -1)) for each in (inputs, gradients))
+    return functools.reduce(torch.add, product(inputs.mT, gradients).split(1))
 
 
 class _Differentiable(torch.autograd.Function):
@@ -180,7 +125,11 @@ class _Differentiable(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, outputs = context.saved_tensors
-        gradients, bias_gradient = gate_and_sum(gradients.contiguous(), outputs)
+        if outputs is not None:
+            gradients = torch.ops.aten.threshold_backward(gradients, outputs, 0)
+        gradients = gradients.contiguous()
+        # The bias is the weight of an input that is always 1.
+        bias_gradient = weight_gradient(inputs.new_ones(*inputs.shape[:2], 1), gradients)
         input_gradients = product(gradients, weight.mT) if context.needs_input_grad[0] else None
         return input_gradients, weight_gradient(inputs, gradients), bias_gradient, None
 

@@ -1,4 +1,4 @@
-"""exp and tanh for float32 in plain arithmetic, which the compiler vectorises, unlike the C library's."""
+"""exp, tanh and the sigmoid for float32 in plain arithmetic, which vectorises, unlike the C library's."""
 
 import math
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import types
 
-from .simd import INTERNAL, intrinsic
+from .simd import INT32, INTERNAL, Float, instruction, intrinsic, spread, vector
 
 # With its own flags, since a loop that sums may reorder its arithmetic, and this must not.
 _inlined = numba.njit(forceinline=True, fastmath={"contract"}, **INTERNAL)
@@ -17,39 +16,54 @@ F = np.float32
 LOWEST, HIGHEST = F(-104), F(89)
 # log 2 as a short number, whose multiples are exact, and the rest.
 LOG_TWO_HIGH, LOG_TWO_LOW = F(355 / 512), F(math.log(2) - 355 / 512)
-TAYLOR = tuple(F(1 / math.factorial(power)) for power in range(7, 0, -1))
+TAYLOR = tuple(F(1 / math.factorial(power)) for power in range(7, -1, -1))
+# tanh(x) / x in x²: a minimax rational fit on ±9.1 (relative error 2.4e-8), beyond which tanh rounds to ±1.
+NUMERATOR = tuple(map(F, (1.32429022e-8, 2.05341192e-5, 3.4912919e-3, 0.133775009, 1)))
+DENOMINATOR = tuple(map(F, (7.73248027e-7, 3.27842351e-4, 2.58609197e-2, 0.467108212, 1)))
+
+
+@instruction
+def _two_to(builder: Any, power: Float) -> Float:
+    exponent = builder.add(builder.fptosi(power, INT32), INT32(127))
+    return builder.bitcast(builder.shl(exponent, INT32(23)), ir.FloatType())
 
 
 @intrinsic
-def _two_to(typing: Any, power: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = ir.IntType(32)
-        exponent = builder.add(builder.fptosi(values[0], word), word(127))
-        return builder.bitcast(builder.shl(exponent, word(23)), ir.FloatType())
+def _clamp(typing: Any, value: Any, limit: Any) -> Any:
+    """Limits a number or a vector's lanes to ±limit. A NaN fails both comparisons and so survives."""
 
-    return types.float32(types.float32), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x, high = values[0], spread(builder, values[1]) if value == vector else values[1]
+        x = builder.select(builder.fcmp_ordered("<", high, x), high, x)
+        return builder.select(builder.fcmp_ordered(">", builder.fneg(high), x), builder.fneg(high), x)
+
+    return value(value, numba.float32), emit
 
 
 @_inlined
-def _split(x: Any) -> tuple[Any, Any]:
-    """n and s such that exp(x) = 2ⁿ (1 + s)."""
-    doublings = np.rint(x * F(1 / math.log(2)))
-    rest, series = x - doublings * LOG_TWO_HIGH - doublings * LOG_TWO_LOW, F(0)
-    for term in TAYLOR:
-        series = (series + term) * rest
-    return doublings, series
+def _polynomial(x: Any, coefficients: Any) -> Any:
+    total = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
 
 
 @_inlined
 def exp(x: Any) -> Any:
-    doublings, series = _split(min(x, HIGHEST) if x > LOWEST else F(0))  # an underflow would be slow
-    half = np.floor(F(0.5) * doublings)
-    result = (F(1) + series) * _two_to(half) * _two_to(doublings - half)
+    within = min(x, HIGHEST) if x > LOWEST else F(0)  # an underflow would be slow
+    doublings = np.rint(within * F(1 / math.log(2)))
+    rest, half = within - doublings * LOG_TWO_HIGH - doublings * LOG_TWO_LOW, np.floor(F(0.5) * doublings)
+    result = _polynomial(rest, TAYLOR) * _two_to(half) * _two_to(doublings - half)
     return result if x > LOWEST else F(0) if x <= LOWEST else x
 
 
 @_inlined
 def tanh(x: Any) -> Any:
-    doublings, series = _split(F(2) * max(F(-10), x if x < F(10) else F(10)))
-    less_one = _two_to(doublings) * series + (_two_to(doublings) - F(1))
-    return less_one / (less_one + F(2)) if x == x else x
+    """Of a number or a vector. The fit passes 1 before 12, so the outer limit makes saturation exact."""
+    x = _clamp(x, 12.0)
+    return _clamp(x * _polynomial(x * x, NUMERATOR) / _polynomial(x * x, DENOMINATOR), 1.0)
+
+
+@_inlined
+def sigmoid(x: Any) -> Any:
+    return 0.5 + 0.5 * tanh(0.5 * x)

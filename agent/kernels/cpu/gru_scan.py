@@ -6,27 +6,16 @@ they share each pass over the weights. A row is one (member, step, environment),
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from ..scan import SAVED, GruScan
-from .dense import gate_and_sum, weight_gradient
+from .dense import weight_gradient
+from .exponential import sigmoid, tanh
 from .launch import Kernel, threads_for
 from .matrix import multiply, multiply_packed, pack, pack_transposed, padded
-from .simd import (
-    LANES,
-    Flags,
-    Floats,
-    as_integers,
-    clear,
-    copy,
-    helper,
-    is_null,
-    load,
-    sigmoid,
-    store,
-    tanh,
-)
+from .simd import LANES, Flags, Floats, address_of, as_words, clear, copy, helper, load, store
 
 SLOTS = 24
 # Rows per job from which rearranging the weights repays its cost.
@@ -63,7 +52,7 @@ def _forward(
     weight, bias = weight + member * weight_stride, bias + member * bias_stride
     begin, end = member * steps * environments, (member + 1) * steps * environments
     width = padded(3 * hidden)
-    rows, products = as_integers(scratch), scratch + 2 * SLOTS
+    rows, products = as_words(address_of(scratch)), scratch + 2 * SLOTS
     memories = products + SLOTS * width
     packed = memories + SLOTS * padded(hidden)
     packing = steps * count >= PACKING_ROWS
@@ -108,7 +97,7 @@ def _forward(
                 following = (1.0 - update) * candidate + update * state
                 store(states + row * hidden + unit, left, following)
                 store(memories + kept * hidden + unit, left, following)
-                if not is_null(saved):
+                if address_of(saved):
                     record = saved + row * SAVED * hidden + unit
                     store(record, left, state)
                     store(record + hidden, left, reset)
@@ -140,7 +129,7 @@ def _backward(
 ) -> None:
     member, low, count = _share(job, parts, environments)
     begin, width = member * steps * environments, padded(hidden)
-    rows, carries = as_integers(scratch), scratch + 2 * SLOTS
+    rows, carries = as_words(address_of(scratch)), scratch + 2 * SLOTS
     products = carries + SLOTS * width
     packed = products + SLOTS * padded(3 * hidden)
     pack_transposed(packed, weight + member * weight_stride, 3 * hidden, hidden, 3 * hidden)
@@ -198,7 +187,7 @@ def _backward(
 
 
 def _launcher(kernel: Kernel) -> Callable[..., None]:
-    def launch(members: int, steps: int, environments: int, hidden: int, *arguments: int) -> None:
+    def launch(members: int, steps: int, environments: int, hidden: int, *arguments: Any) -> None:
         threads = threads_for(members * steps * environments * hidden * 3 * hidden)
         # Members are split only when there are too few to go round.
         parts = 1 if members >= threads else min(environments, -(-threads // members))
@@ -210,10 +199,4 @@ def _launcher(kernel: Kernel) -> Callable[..., None]:
 
 
 def build(device: torch.device) -> GruScan:
-    return GruScan(
-        device,
-        _launcher(_forward),
-        _launcher(_backward),
-        weight_gradient,
-        lambda terms: gate_and_sum(terms)[1][:, 0],
-    )
+    return GruScan(device, _launcher(_forward), _launcher(_backward), weight_gradient)

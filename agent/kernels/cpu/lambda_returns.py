@@ -46,11 +46,11 @@ def _walk(
                     targets[cell] = total + values[cell]
 
 
-def _launch(members: int, steps: int, environments: int, heads: int, *addresses: int) -> None:
+def _launch(members: int, steps: int, environments: int, heads: int, *tensors: torch.Tensor) -> None:
     traces = environments * (heads + 1)
     # A scalar step takes about as long as 32 vectorised multiply-adds.
     threads = threads_for(32 * members * steps * traces)
-    _walk.launch(members, threads, traces, steps, environments, heads, *addresses)
+    _walk.launch(members, threads, traces, steps, environments, heads, *tensors)
 
 
 def build(device: torch.device) -> LambdaReturns:

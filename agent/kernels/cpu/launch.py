@@ -7,29 +7,29 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
 
 from lambda_discrepancy.envs.compile_cache import compile_cached
 
+from ..arguments import word
 from ..replay.recording import Launch, note
-from ..threads import DESK, DESKS, OPEN, SCRATCH, SCRATCH_BYTES, SLEEP, THREADS, YIELD, pool
-from .simd import LANES, Words, as_words, helper, intrinsic
+from ..threads import OPEN, QUEUE, QUEUES, SCRATCH, SCRATCH_BYTES, SLEEP, THREADS, YIELD, pool
+from .simd import INT64, LANES, Word, Words, as_words, helper, instruction, signature_of
 
 MAX_ARGUMENTS = 21
 # Multiply-adds below which sharing a launch costs more than it saves.
 PARALLEL_WORK = 200_000
 JOBS_PER_THREAD = 4
-# An idle thread looks this many times, then gives way between looks, and at last sleeps between them.
+# An idle thread polls this many times, then yields between polls, and at last sleeps between them.
 SPINS, PATIENCE, NAP_MICROSECONDS = 5000, 3000, 200
 
 # A launch is an array of 64-bit words: these three, then the kernel's arguments.
 JOBS, SHARED, FUNCTION, HEADER = range(4)
 WORDS = HEADER + MAX_ARGUMENTS
-# On a thread's desk: its share of the jobs, their launch, and how many it has ever done.
+# A thread's queue: its share of the jobs, their launch, and how many it has ever done.
 SPAN, LAUNCH, DONE = range(3)
 # A span is one word: its first job, plus this unit times the job after its last.
 END_BITS = 32
@@ -42,117 +42,106 @@ _DIGEST = hashlib.sha256(b"".join((Path(__file__).parent / name).read_bytes() fo
 
 def _compile(function: Callable[..., None], **options: Any) -> Any:
     function.__qualname__ += f"_{_DIGEST.hexdigest()[:16]}"  # which names the cache's files
-    annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
-    signature = types.void(*(types.int64 if each is int else get_args(each)[1] for each in annotations))
-    return compile_cached(partial(numba.cfunc, signature), function, error_model="numpy", **options)
+    jit = partial(numba.cfunc, signature_of(function))
+    return compile_cached(jit, function, error_model="numpy", **options)
 
 
-@intrinsic
-def _atomic_add(typing: Any, word: Any, amount: Any) -> Any:
-    return types.int64(word, types.int64), lambda context, builder, signature, values: builder.atomic_rmw(
-        "add", *values, "seq_cst"
-    )
+@instruction
+def _atomic_add(builder: Any, pointer: Words, amount: Word) -> Word:
+    return builder.atomic_rmw("add", pointer, amount, "seq_cst")
 
 
-@intrinsic
-def _atomic_write(typing: Any, word: Any, value: Any) -> Any:
-    return types.int64(word, types.int64), lambda context, builder, signature, values: builder.atomic_rmw(
-        "xchg", *values, "seq_cst"
-    )
+@instruction
+def _atomic_write(builder: Any, pointer: Words, value: Word) -> Word:
+    return builder.atomic_rmw("xchg", pointer, value, "seq_cst")
 
 
-@intrinsic
-def _atomic_read(typing: Any, word: Any) -> Any:
-    return types.int64(word), lambda context, builder, signature, values: builder.load_atomic(
-        values[0], "seq_cst", 8
-    )
+@instruction
+def _atomic_read(builder: Any, pointer: Words) -> Word:
+    return builder.load_atomic(pointer, "seq_cst", 8)
 
 
-@intrinsic
-def call(typing: Any, function: Any, first: Any, second: Any, rest: Any) -> Any:
+@instruction
+def call(builder: Any, function: Word, first: Word, second: Word, rest: Words) -> None:
     # Every 64-bit C convention passes pointers as it does integers, and lets a callee ignore extra ones.
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        word = ir.IntType(64)
-        more = [builder.load(builder.gep(values[3], [word(index)])) for index in range(MAX_ARGUMENTS)]
-        kind = ir.FunctionType(ir.VoidType(), [word] * (2 + MAX_ARGUMENTS))
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), [*values[1:3], *more])
-
-    return types.void(types.int64, types.int64, types.int64, rest), emit
+    more = [builder.load(builder.gep(rest, [INT64(index)])) for index in range(MAX_ARGUMENTS)]
+    kind = ir.FunctionType(ir.VoidType(), [INT64] * (2 + MAX_ARGUMENTS))
+    builder.call(builder.inttoptr(function, kind.as_pointer()), [first, second, *more])
 
 
 @helper
-def _take_job(board: Words, thread: int, owner: int) -> bool:
-    """A thread takes its own share of the jobs from the front, and then others' from the back."""
-    desk = board + DESKS + owner * DESK
-    span = _atomic_read(desk + SPAN)
+def _take_job(control: Words, thread: int, owner: int) -> bool:
+    """A thread takes jobs from the front of its own queue, and steals from the back of others'."""
+    queue = control + QUEUES + owner * QUEUE
+    span = _atomic_read(queue + SPAN)
     if span % END_UNIT >= span >> END_BITS:
         return False
-    span = _atomic_add(desk + SPAN, 1 if owner == thread else -END_UNIT)
+    span = _atomic_add(queue + SPAN, 1 if owner == thread else -END_UNIT)
     if span % END_UNIT >= span >> END_BITS:
         return False
-    launch, scratch = as_words(desk[LAUNCH]), board[SCRATCH] + thread * board[SCRATCH_BYTES]
+    launch, scratch = as_words(queue[LAUNCH]), control[SCRATCH] + thread * control[SCRATCH_BYTES]
     job = span % END_UNIT if owner == thread else (span >> END_BITS) - 1
     call(launch[FUNCTION], job, scratch, launch + HEADER)
-    _atomic_add(board + DESKS + thread * DESK + DONE, 1)
+    _atomic_add(control + QUEUES + thread * QUEUE + DONE, 1)
     return True
 
 
 @helper
-def _work(board: Words, thread: int) -> None:
-    for turn in range(board[THREADS]):
-        while _take_job(board, thread, (thread + turn) % board[THREADS]):
+def _work(control: Words, thread: int) -> None:
+    for turn in range(control[THREADS]):
+        while _take_job(control, thread, (thread + turn) % control[THREADS]):
             pass
 
 
 @helper
-def _jobs_done(board: Words) -> int:
+def _jobs_done(control: Words) -> int:
     done = 0
-    for thread in range(board[THREADS]):
-        done += _atomic_read(board + DESKS + thread * DESK + DONE)
+    for thread in range(control[THREADS]):
+        done += _atomic_read(control + QUEUES + thread * QUEUE + DONE)
     return done
 
 
 @helper
-def _wait(board: Words, looks: int) -> None:
-    if looks > SPINS:
-        call(board[YIELD if looks < SPINS + PATIENCE else SLEEP], NAP_MICROSECONDS, 0, board)
+def _wait(control: Words, polls: int) -> None:
+    if polls > SPINS:
+        call(control[YIELD if polls < SPINS + PATIENCE else SLEEP], NAP_MICROSECONDS, 0, control)
 
 
 @_compile
-def _serve(board: Words, thread: int) -> None:
-    looks = 0
-    while _atomic_read(board + OPEN):
-        looks = 0 if _take_job(board, thread, thread) else looks + 1
-        if looks:
-            _wait(board, looks)
+def _serve(control: Words, thread: int) -> None:
+    polls = 0
+    while _atomic_read(control + OPEN):
+        polls = 0 if _take_job(control, thread, thread) else polls + 1
+        if polls:
+            _wait(control, polls)
         else:
-            _work(board, thread)
+            _work(control, thread)
 
 
 @_compile
-def _run(board: Words, launches: int, count: int) -> None:
+def _run(control: Words, launches: int, count: int) -> None:
     """The caller waits only for jobs that others have begun, so a busy machine cannot stall it for long.
 
     A thread gets the same part of every launch, so that what it reads is mostly in its own cache.
     """
-    threads, goal = board[THREADS], _jobs_done(board)
+    threads, goal = control[THREADS], _jobs_done(control)
     for address in range(launches, launches + 8 * WORDS * count, 8 * WORDS):
         launch = as_words(address)
         jobs = launch[JOBS]
-        if not (launch[SHARED] and board[OPEN]):
+        if not (launch[SHARED] and control[OPEN]):
             for job in range(jobs):
-                call(launch[FUNCTION], job, board[SCRATCH], launch + HEADER)
+                call(launch[FUNCTION], job, control[SCRATCH], launch + HEADER)
             continue
         for thread in range(threads - 1, -1, -1):
-            desk = board + DESKS + thread * DESK
+            queue = control + QUEUES + thread * QUEUE
             first, end = -(-thread * jobs // threads), -(-(thread + 1) * jobs // threads)
-            desk[LAUNCH] = address
-            _atomic_write(desk + SPAN, first + end * END_UNIT)
-        _work(board, 0)
-        goal, looks = goal + jobs, 0
-        while _jobs_done(board) < goal:
-            looks = min(looks + 1, SPINS + 1)
-            _wait(board, looks)
+            queue[LAUNCH] = address
+            _atomic_write(queue + SPAN, first + end * END_UNIT)
+        _work(control, 0)
+        goal, polls = goal + jobs, 0
+        while _jobs_done(control) < goal:
+            polls = min(polls + 1, SPINS + 1)
+            _wait(control, polls)
 
 
 _run_launches = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(_run.address)
@@ -181,10 +170,11 @@ class Kernel:
         self.numbers = tuple(place for place, each in enumerate(arguments) if each.annotation is int)
 
     def launch(
-        self, jobs: int, threads: int, scratch_floats: int, *arguments: int, alive: Any = None
+        self, jobs: int, threads: int, scratch_floats: int, *arguments: Any, alive: Any = None
     ) -> None:
         """Runs jobs 0 to `jobs` − 1. Each thread has its own uninitialised, aligned scratch memory."""
-        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, arguments, alive, self.numbers)
+        words = tuple(map(word, arguments))
+        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, words, alive, self.numbers)
         note(launch)
         Launches([launch])()
 

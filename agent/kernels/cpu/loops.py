@@ -110,11 +110,17 @@ def _kernel(
         place = f"at{count - 1}[{0 if steady else cells[-1]}]"
         (before if steady else body).append(f"shift = step * min(max({place}, 0), last)")
         cells = [f"{cell} + shift" if at in indexed else cell for at, cell in enumerate(cells)]
-    inputs = range(1, count - bool(indexed))
-    body += [f"{'abc'[at - 1]} = T(at{at}[{cells[at]}]{' != 0' * (kind == 'uint8')})" for at in inputs]
+    for at in range(1, count - bool(indexed)):
+        value = f"T(at{at}[{cells[at]}]{' != 0' * (kind == 'uint8')})"
+        if known is not None and known[at] == 0 and at not in indexed:
+            # The compiler cannot know that writing the output leaves a broadcast input alone.
+            before.append(f"same{at} = {value.replace(cells[at], '0')}")
+            value = f"same{at}"
+        body.append(f"{'abc'[at - 1]} = {value}")
     target = f"at0[{cells[0]}]"
     if fold and known is not None and known[0] == 0:
-        before, after, target = ["total = T(at0[0])"], ["at0[0] = total"], "total"
+        before.append("total = T(at0[0])")
+        after, target = ["at0[0] = total"], "total"
     if fold:
         body += [f"b = T({formula})", f"a = T({target})", f"{target} = T({FOLDS[fold][1]})"]
     else:

@@ -5,23 +5,18 @@ which rows are multiplied beside it.
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 
-from .simd import (
-    FUSE,
-    INT32,
-    LANES,
-    Floats,
-    helper,
-    intrinsic,
-    load,
-    spread,
-    store,
-    vector_at,
-)
+from . import simd
+from .simd import FUSE, LANES, Float, Floats, Word, helper, instruction, load, spread, store, vector_at
+
+Matrices = Annotated[Any, types.UniTuple(types.CPointer(types.float32), 4)]  # out, start, left, right
+# The depth; from row to row in `out`, `start` and `left`; from column to column in `left`; from row to row
+# and from panel to panel in `right`.
+Strides = Annotated[Any, types.UniTuple(types.int64, 7)]
 
 # Rows of an unpacked matrix read side by side: few enough for the processor to prefetch them all.
 BAND = 16
@@ -36,52 +31,29 @@ HEIGHTS = (
 TALLEST = tuple(max(HEIGHTS.get(vectors, [0])) for vectors in range(5))
 
 
-@intrinsic
+@instruction
 def _tile(
-    typing: Any,
-    rows: Any,
-    vectors: Any,
-    out: Any,
-    start: Any,
-    left: Any,
-    right: Any,
-    floor: Any,
-    strides: Any,
-) -> Any:
+    builder: Any, rows: Word, vectors: Word, matrices: Matrices, floor: Float, strides: Strides
+) -> Word:
     """Computes the tallest tile of this width within `rows`, and returns its height."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows, vectors = values[:2]
-        done = cgutils.alloca_once_value(builder, rows.type(0))
-        chosen = builder.append_basic_block()
-        for width, heights in HEIGHTS.items():
-            for height in reversed(heights):
-                wide = builder.icmp_signed("==", vectors, vectors.type(width))
-                with builder.if_then(builder.and_(wide, builder.icmp_signed(">=", rows, rows.type(height)))):
-                    _emit_tile(builder, height, width, *values[2:])
-                    builder.store(rows.type(height), done)
-                    builder.branch(chosen)
-        builder.branch(chosen)
-        builder.position_at_end(chosen)
-        return builder.load(done)
-
-    word = types.int64
-    return word(word, word, out, start, left, right, types.float32, types.UniTuple(word, 7)), emit
+    done = cgutils.alloca_once_value(builder, rows.type(0))
+    chosen = builder.append_basic_block()
+    for width, heights in HEIGHTS.items():
+        for height in reversed(heights):
+            wide = builder.icmp_signed("==", vectors, vectors.type(width))
+            with builder.if_then(builder.and_(wide, builder.icmp_signed(">=", rows, rows.type(height)))):
+                _emit_tile(builder, height, width, matrices, floor, strides)
+                builder.store(rows.type(height), done)
+                builder.branch(chosen)
+    builder.branch(chosen)
+    builder.position_at_end(chosen)
+    return builder.load(done)
 
 
-def _emit_tile(
-    builder: Any,
-    rows: int,
-    vectors: int,
-    out: Any,
-    start: Any,
-    left: Any,
-    right: Any,
-    floor: Any,
-    strides: Any,
-) -> None:
+def _emit_tile(builder: Any, rows: int, vectors: int, matrices: Any, floor: Any, strides: Any) -> None:
     """out = max(start + left @ right, floor) for `rows` × `vectors` vectors, which stay in registers."""
     cells = [(row, column) for row in range(rows) for column in range(vectors)]
+    out, start, left, right = cgutils.unpack_tuple(builder, matrices)
     depth, out_stride, start_stride, left_stride, left_step, right_stride, panel_stride = (
         cgutils.unpack_tuple(builder, strides)
     )
@@ -115,59 +87,35 @@ def _emit_tile(
         builder.store(builder.select(builder.fcmp_ordered(">", floor, total), floor, total), output, align=4)
 
 
-@intrinsic
-def _transpose(typing: Any, packed: Any, matrix: Any, stride: Any) -> Any:
+@instruction
+def _transpose(builder: Any, packed: Floats, matrix: Floats, stride: Word) -> None:
     """Writes the first four columns of LANES rows as four vectors."""
+    quad = ir.VectorType(ir.FloatType(), 4).as_pointer()
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        packed, matrix, stride = values
-        quad = ir.VectorType(ir.FloatType(), 4).as_pointer()
+    def shuffle(first: Any, second: Any, order: list[int]) -> Any:
+        return builder.shuffle_vector(first, second, ir.VectorType(simd.INT32, len(order))(order))
 
-        def shuffle(first: Any, second: Any, order: list[int]) -> Any:
-            return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+    def joined(rows: range) -> Any:
+        if len(rows) == 1:
+            row = builder.gep(matrix, [builder.mul(stride, stride.type(rows[0]))])
+            return builder.load(builder.bitcast(row, quad), align=4)
+        half = len(rows) // 2
+        return shuffle(joined(rows[:half]), joined(rows[half:]), list(range(4 * len(rows))))
 
-        def joined(rows: range) -> Any:
-            if len(rows) == 1:
-                row = builder.gep(matrix, [builder.mul(stride, stride.type(rows[0]))])
-                return builder.load(builder.bitcast(row, quad), align=4)
-            half = len(rows) // 2
-            return shuffle(joined(rows[:half]), joined(rows[half:]), list(range(4 * len(rows))))
-
-        # What is left is a 4 × 4 transposition within each group of four lanes, which processors do fast.
-        lines = [joined(range(first, LANES, 4)) for first in range(4)]
-        for _ in range(2):
-            lines = [
-                shuffle(
-                    lines[i // 2],
-                    lines[i // 2 + 2],
-                    [k // 4 * 4 + i % 2 * 2 + k % 4 // 2 + k % 2 * LANES for k in range(LANES)],
-                )
-                for i in range(4)
-            ]
-        for index, line in enumerate(lines):
-            builder.store(
-                line, vector_at(builder, builder.gep(packed, [stride.type(index * LANES)])), align=4
-            )
-
-    return types.void(packed, matrix, types.int64), emit
+    # What is left is a 4 × 4 transposition within each group of four lanes, which processors do fast.
+    lines = [joined(range(first, LANES, 4)) for first in range(4)]
+    low = [lane // 4 * 4 + lane % 4 // 2 + lane % 2 * LANES for lane in range(LANES)]
+    high = [lane + 2 for lane in low]
+    for _ in range(2):
+        lines = [shuffle(lines[first], lines[first + 2], order) for first in (0, 1) for order in (low, high)]
+    for index, line in enumerate(lines):
+        builder.store(line, vector_at(builder, builder.gep(packed, [stride.type(index * LANES)])), align=4)
 
 
 @helper
-def multiply_panels(
-    out: Floats,
-    start: Floats,
-    left: Floats,
-    right: Floats,
-    rows: int,
-    panels: int,
-    floor: float,
-    strides: Any,
-) -> int:
-    """Multiplies all rows by as many of the next `panels` as suits them, and returns how many.
-
-    `strides`: the depth; from row to row in `out`, `start` and `left`; from column to column in `left`;
-    from row to row and from panel to panel in `right`.
-    """
+def multiply_panels(matrices: Matrices, rows: int, panels: int, floor: float, strides: Strides) -> int:
+    """Multiplies all rows by as many of the next `panels` as suits them, and returns how many."""
+    out, start, left, right = matrices
     _, out_stride, start_stride, left_stride, _, _, _ = strides
     # Few rows need wide tiles, or each multiply-add would wait for the one before it.
     vectors = 4
@@ -175,7 +123,7 @@ def multiply_panels(
         vectors //= 2
     while rows > 0:
         wanted = (rows + 1) // 2 if TALLEST[vectors] < rows < 2 * TALLEST[vectors] else rows
-        done = _tile(wanted, vectors, out, start, left, right, floor, strides)
+        done = _tile(wanted, vectors, (out, start, left, right), floor, strides)
         out, start = out + done * out_stride, start + done * start_stride
         left, rows = left + done * left_stride, rows - done
     return vectors
@@ -194,8 +142,9 @@ def multiply(out: Floats, left: Floats, right: Floats, rows: int, depth: int, wi
         strides = (min(BAND, depth - top), stride, stride, depth, 1, width, LANES)
         panel = 0
         while panel < whole:
-            sums, weights = out + panel * LANES, right + top * width + panel * LANES
-            panel += multiply_panels(sums, sums, left + top, weights, rows, whole - panel, -math.inf, strides)
+            sums = out + panel * LANES
+            matrices = (sums, sums, left + top, right + top * width + panel * LANES)
+            panel += multiply_panels(matrices, rows, whole - panel, -math.inf, strides)
     column = whole * LANES
     for row in range(rows if column < width else 0):
         total = load(out + row * stride + column, LANES)
@@ -220,7 +169,7 @@ def multiply_packed(
         end = min(panel + 4, panels)
         while panel < end:
             sums, weights = out + panel * LANES, right + panel * depth * LANES
-            panel += multiply_panels(sums, sums, left, weights, rows, end - panel, -math.inf, strides)
+            panel += multiply_panels((sums, sums, left, weights), rows, end - panel, -math.inf, strides)
 
 
 @helper
@@ -242,6 +191,6 @@ def pack_transposed(packed: Floats, matrix: Floats, depth: int, width: int, stri
         for index in range(0, whole, 4):
             _transpose(panel + index * LANES, source + index, stride)
         for index in range(whole, depth):
-            store(panel + index * LANES, LANES, 0.0)
+            store(panel + index * LANES, LANES, simd.zeros())
             for lane in range(min(LANES, width - column)):
                 panel[index * LANES + lane] = source[lane * stride + index]

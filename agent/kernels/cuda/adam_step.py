@@ -12,7 +12,7 @@ from ..arguments import dense
 from ..reference import AdamState
 from .program import BLOCK, Program, read_source
 
-FILES, KERNELS = ("common.cuh", "adam_step.cu"), ("adam_measure", "adam_move")
+FILES, KERNELS = ("adam_step.cu",), ("adam_measure", "adam_move")
 RUN = 16 * BLOCK
 
 
@@ -24,7 +24,7 @@ def build(device: torch.device) -> Any:
         joined = torch.cat([part.reshape(members, -1) for part in gradients], 1)
         joined, runs = dense("gradients", joined, shape, torch.float32, device), math.ceil(size / RUN)
         squares = joined.new_empty(members, runs, dtype=torch.float64)
-        shared = (members * runs, BLOCK, runs, size, joined.data_ptr(), squares.data_ptr())
+        shared = (members * runs, BLOCK, runs, size, joined, squares)
         program.launch("adam_measure", *shared)
         return move(lambda *rest: program.launch("adam_move", *shared, *rest), adam, *settings)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import arguments
 from .program import BLOCK, Program, read_source
 
-FILES, KERNELS = ("common.cuh", "dense.cu"), ("dense_rows",)
+FILES, KERNELS = ("dense.cu",), ("dense_rows",)
 ROWS, COLUMNS = 4, 32  # as in dense.cu
 MOST_ROWS = 16
 
@@ -26,13 +26,9 @@ def build(device: torch.device) -> Any:
         weight = arguments.dense_per_member("weight", weight, weight.shape, device)
         bias = arguments.dense_per_member("bias", bias.squeeze(1), (members, width), device)
         outputs = inputs.new_empty(members, rows, width)
-        program.launch(
-            "dense_rows",
-            members * math.ceil(rows / ROWS) * math.ceil(width / COLUMNS),
-            BLOCK,
-            *(rows, depth, width, int(relu), inputs.data_ptr()),
-            *(weight.data_ptr(), weight.stride(0), bias.data_ptr(), bias.stride(0), outputs.data_ptr()),
-        )
+        blocks = members * math.ceil(rows / ROWS) * math.ceil(width / COLUMNS)
+        parameters = (weight, weight.stride(0), bias, bias.stride(0))
+        program.launch("dense_rows", blocks, BLOCK, rows, depth, width, relu, inputs, *parameters, outputs)
         return outputs
 
     return dense

@@ -1,8 +1,6 @@
 // One unit of one row of the GRU scan; reference.py gives the equations and scan.py the kernels' arguments.
 // A row is one (member, step, environment), counted in memory order. All sums have a fixed order.
 
-using Index = long long;
-
 constexpr int SAVED = 5;
 
 struct Projected {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -10,22 +11,15 @@ from .program import Program, read_source
 
 CAPACITIES = (32, 64, 128)
 FILES = ("gru_cell.cuh", "gru_resident.cu", "gru_wide.cu")
-KERNELS = (
-    *(
-        f"resident_{direction}<{capacity}>"
-        for direction in ("forward", "backward")
-        for capacity in CAPACITIES
-    ),
-    "wide_forward",
-    "wide_backward",
-)
+_VERSIONS = (*(f"resident_{{}}<{capacity}>" for capacity in CAPACITIES), "wide_{}")
+KERNELS = tuple(version.format(direction) for version in _VERSIONS for direction in ("forward", "backward"))
 # Enough resident blocks to fill a large GPU. Beyond it, a block reuses its weights on more sequences.
 RESIDENT_BLOCKS = 1024
 LANES, WARPS, ROWS = 32, 16, 4  # as in gru_wide.cu
 
 
 def _launcher(program: Program, direction: str) -> Callable[..., None]:
-    def launch(members: int, steps: int, environments: int, hidden: int, *tensors: int) -> None:
+    def launch(members: int, steps: int, environments: int, hidden: int, *tensors: Any) -> None:
         arguments = (steps, environments, hidden, *tensors)
         if hidden <= CAPACITIES[-1]:
             capacity = min(size for size in CAPACITIES if size >= hidden)

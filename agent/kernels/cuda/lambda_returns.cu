@@ -2,8 +2,6 @@
 // One thread walks one trace backwards through time. Each (member, environment) has a trace per head,
 // and one more for the actor: head 0 again, with its own λ.
 
-using Index = long long;
-
 // Steps read before any is used, so that the walk waits for memory once per chunk and not once per step.
 constexpr int CHUNK = 16;
 

@@ -15,8 +15,8 @@ THREADS = 64
 def build(device: torch.device) -> LambdaReturns:
     program = Program(read_source(FILES), KERNELS, device)
 
-    def launch(members: int, steps: int, environments: int, heads: int, *addresses: int) -> None:
+    def launch(members: int, steps: int, environments: int, heads: int, *tensors: torch.Tensor) -> None:
         blocks = math.ceil(members * environments * (heads + 1) / THREADS)
-        program.launch("lambda_returns", blocks, THREADS, members, steps, environments, heads, *addresses)
+        program.launch("lambda_returns", blocks, THREADS, members, steps, environments, heads, *tensors)
 
     return LambdaReturns(device, launch)

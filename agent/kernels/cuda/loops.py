@@ -70,12 +70,8 @@ def chain(runs: Sequence[Sequence[Loop]], members: int) -> list[Callable[[], Non
         words=WORDS,
         cases=" ".join(f"case {each}: loop{each}(row + 1, blockIdx.x); break;" for each in numbers.values()),
     )
-    program = Program(read_source(("common.cuh",)) + source, ("run_loops",), device)
-
-    def launch(table: torch.Tensor) -> None:
-        program.launch("run_loops", members, BLOCK, table.data_ptr(), len(table))
-
-    return [partial(launch, table) for table in tables]
+    program = Program(read_source() + source, ("run_loops",), device)
+    return [partial(program.launch, "run_loops", members, BLOCK, table, len(table)) for table in tables]
 
 
 def _source(loop: Loop) -> str:

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from cuda import core
 
+from ..arguments import word
 from ..replay.recording import as_it_is
 
 BLOCK = 256  # as in common.cuh
 
 
-def read_source(files: tuple[str, ...]) -> str:
-    """The files as one translation unit, in which errors still point to the right file and line."""
-    folder = resources.files(__package__)
+def read_source(files: tuple[str, ...] = ()) -> str:
+    """common.cuh and the files as one translation unit, whose errors name the right file and line."""
+    folder, files = resources.files(__package__), ("common.cuh", *files)
     return "".join(f'#line 1 "{name}"\n' + (folder / name).read_text(encoding="utf-8") for name in files)
 
 
@@ -42,12 +43,12 @@ class Program:
             self._code = compile_source(source, kernels, f"sm_{self._device.arch}")
             self._kernels = {kernel: self._code.get_kernel(kernel) for kernel in kernels}
 
-    def launch(self, kernel: str, blocks: int, threads: int, *arguments: int) -> None:
+    def launch(self, kernel: str, blocks: int, threads: int, *arguments: Any) -> None:
         """Raises if the driver refuses the launch.
 
-        cuda-core passes a Python int as 64 bits, so every parameter must be a pointer or a `long long`.
+        Each argument travels as 64 bits, so every parameter must be a pointer, an `Index` or a `double`.
         """
-        as_it_is(self._launch, kernel, blocks, threads, *arguments)
+        as_it_is(self._launch, kernel, blocks, threads, *map(word, arguments))
 
     def _launch(self, kernel: str, blocks: int, threads: int, *arguments: int) -> None:
         with torch.cuda.device(self._index):

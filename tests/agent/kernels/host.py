@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from lambda_discrepancy.agent.kernels import Kernels, selection
+from lambda_discrepancy.agent.kernels.arguments import word
 from lambda_discrepancy.agent.kernels.replay import replay
 from lambda_discrepancy.agent.kernels.replay.recording import as_it_is
 
@@ -49,7 +50,7 @@ class HostProgram:
         self.library, self.kernels, self.falling = _build(source, kernels), kernels, falling
 
     def launch(self, kernel, blocks, threads, *arguments):
-        as_it_is(self._launch, kernel, blocks, threads, *arguments)
+        as_it_is(self._launch, kernel, blocks, threads, *map(word, arguments))
 
     def _launch(self, kernel, blocks, threads, *arguments):
         from cuda.core._kernel_arg_handler import ParamHolder

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from lambda_discrepancy.agent.kernels.arguments import word
 from tests.agent.kernels.problems import assert_identical, scan_problem
 from tests.support import ROOT, cpu_kernels
 
@@ -29,7 +30,7 @@ def test_python_threads_may_call_at_once(kernels):
 def test_views_of_a_flat_buffer_are_read_where_they_lie(kernels):
     problem, launches = scan_problem(3, 1, 4, 8), []
     replace(kernels.gru_scan, forward=lambda *arguments: launches.append(arguments))(*problem.values())
-    assert {problem["weight"].data_ptr(), problem["bias"].data_ptr()} <= set(launches[0])
+    assert {problem["weight"].data_ptr(), problem["bias"].data_ptr()} <= set(map(word, launches[0]))
 
 
 def test_a_tensor_on_another_device_is_refused(kernels):
@@ -41,12 +42,13 @@ def test_a_tensor_on_another_device_is_refused(kernels):
 
 SQUASH = """
 import torch
+from lambda_discrepancy.agent.kernels.cpu.exponential import sigmoid
 from lambda_discrepancy.agent.kernels.cpu.launch import Kernel
-from lambda_discrepancy.agent.kernels.cpu.simd import Floats, filled, sigmoid, store
+from lambda_discrepancy.agent.kernels.cpu.simd import Floats, store, zeros
 
 @Kernel
 def squash(job: int, scratch: Floats, out: Floats) -> None:
-    store(out, 1, sigmoid(filled(0.0)))
+    store(out, 1, sigmoid(zeros()))
 
 out = torch.zeros(1)
 squash.launch(1, 1, 0, out.data_ptr())
@@ -64,6 +66,6 @@ def test_the_disk_cache_is_used_until_a_helper_in_another_file_changes(tmp_path)
         return subprocess.check_output([sys.executable, tmp_path / "squash.py"], env=variables).split()
 
     assert [run(), run()] == [[b"0.5", b"0"], [b"0.5", b"1"]]
-    simd = tmp_path / "agent/kernels/cpu/simd.py"
-    simd.write_bytes(simd.read_bytes().replace(b"return 0.5 + ", b"return 0.25 + "))
+    helpers = tmp_path / "agent/kernels/cpu/exponential.py"
+    helpers.write_bytes(helpers.read_bytes().replace(b"return 0.5 + ", b"return 0.25 + "))
     assert run() == [b"0.25", b"0"]
