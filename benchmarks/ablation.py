@@ -17,7 +17,7 @@ from lambda_discrepancy.agent.cli.common import short_errors
 from lambda_discrepancy.agent.kernels import REFERENCE, select_kernels, selection
 from lambda_discrepancy.agent.kernels.cpu import dense
 from lambda_discrepancy.agent.kernels.cpu.chain import Shared
-from lambda_discrepancy.agent.kernels.replay import turns
+from lambda_discrepancy.agent.kernels.replay.replay import Replay
 from lambda_discrepancy.agent.kernels.threads import using_threads
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
@@ -28,7 +28,6 @@ PATHS = {
     "acting": "the replay of acting",
     "update": "the replay of the update",
     "targets": "the replay of the targets and the summary",
-    "turns": "all minibatches in one replay",
     "task": "a built-in task's step within the replay",
     "loops": "the loops that a replay runs in place of torch's small operations",
     "chain": "one thread taking a member through a whole replay",
@@ -52,18 +51,16 @@ def trainer_without(path: str, workload: Workload) -> Iterator[Trainer]:
         stack.enter_context(closing(batch))
         threads = 1 if path == "threads" else workload.cores or 1
         stack.enter_context(using_threads(threads, for_torch=bool(batch.layout.images)))
-        trainer, loops = (
-            Trainer(config, batch, device, kernels),
-            f"{selection.__package__}.{device.type}.loops",
-        )
-        collector = trainer.collector
-        acting = (collector.replayed_act, collector.replayed_record, collector.replayed_step)
-        assessing = (trainer.replayed_assess, trainer.replayed_summary)
+        trainer = Trainer(config, batch, device, kernels)
+        loops, steps = f"{selection.__package__}.{device.type}.loops", trainer.collector.take_steps
+
+        def unreplayed(*replays: Replay) -> list:
+            return [mock.patch.object(each, "device", None) for each in replays]
+
         patches: dict[str, list] = {
-            "acting": [mock.patch.object(each, "device", None) for each in acting],
-            "update": [mock.patch.object(trainer.descents.replay, "device", None)],
-            "targets": [mock.patch.object(each, "device", None) for each in assessing],
-            "turns": [mock.patch.object(turns, "groupby", lambda items, _: ((0, [each]) for each in items))],
+            "acting": unreplayed(steps.act, steps.record, steps.whole),
+            "update": unreplayed(trainer.replayed_step),
+            "targets": unreplayed(trainer.replayed_targets, trainer.replayed_diagnostics),
             "arena": [mock.patch(f"{loops}.MOVES_RESULTS", False)],
             "exp": [mock.patch(f"{loops}.VECTORISED", {})],
             "rows": [mock.patch.object(dense, "MOST_PARTS", 1), mock.patch(f"{loops}.jobs_for", lambda _: 1)],

@@ -93,7 +93,7 @@ def main() -> None:
         metrics, update, point = Metrics(trainer), Count(), Count()
         for _ in range(2):
             metrics.add(trainer.update())
-        for replay in (trainer.descents.replay, *vars(trainer).values(), *vars(trainer.collector).values()):
+        for replay in (*vars(trainer).values(), *vars(trainer.collector.take_steps).values()):
             for key, recording in replay.recordings.items() if isinstance(replay, Replay) else ():
                 replay.recordings[key] = recording._replace(
                     replay=update.graph(replay.title, recording.replay)

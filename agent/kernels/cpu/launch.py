@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import inspect
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from torch import Tensor
 
 from lambda_discrepancy.envs.compile_cache import compile_cached
 
@@ -166,15 +166,14 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], **options: Any) -> None:
         self.compiled = _compile(function, **options)
-        arguments = list(inspect.signature(function).parameters.values())[2:]
-        self.numbers = tuple(place for place, each in enumerate(arguments) if each.annotation is int)
 
     def launch(
         self, jobs: int, threads: int, scratch_floats: int, *arguments: Any, alive: Any = None
     ) -> None:
         """Runs jobs 0 to `jobs` − 1. Each thread has its own uninitialised, aligned scratch memory."""
         words = tuple(map(word, arguments))
-        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, words, alive, self.numbers)
+        numbers = tuple(place for place, each in enumerate(arguments) if not isinstance(each, Tensor))
+        launch = Launch(self.compiled.address, jobs, threads, scratch_floats, words, alive, numbers)
         note(launch)
         Launches([launch])()
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 TYPES = (torch.float32, torch.float64, torch.int64, torch.bool)
 MOST_AXES = 3  # besides the member's
-WIDE_ROW = 64
 
 # Formulas are in the inputs a, b and c, all of the type T. They read the same in Python and in C++,
 # but for `x if test else y`, which may stand only at the top or after another `else`.
@@ -155,10 +154,6 @@ def _reduce(name: str, out: Tensor, source: Tensor, axes: Any = None, *_: Any) -
     if not isinstance(axes, list) or not axes or out.dtype is not source.dtype or not out.is_floating_point():
         return
     folded = {axis % source.ndim for axis in axes}
-    if len(source) == 1 and folded == {1} and source.shape[1] % 256 == 0 and out.numel() >= WIDE_ROW:
-        # In two stages, so that each of a lone member's threads reads only the rows that it wrote.
-        parts, source = source.unflatten(1, (8, -1)), source.new_empty(1, 8, *source.shape[2:])
-        yield from _reduce(name, source, parts, [2])
     kept = out.view([1 if axis in folded else size for axis, size in enumerate(source.shape)])
     if name == "amax":
         yield loop("a", kept, source, fold="max")

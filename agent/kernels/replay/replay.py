@@ -111,8 +111,8 @@ class Replay:
         wanted = watch.call(call)
         after = self._snapshot()
         try:
-            if watch.restless:
-                raise NotReplayableError(f"calls `{watch.restless}`")
+            if watch.impure:
+                raise NotReplayableError(f"calls `{watch.impure}`")
             if name := watch.changed():
                 raise NotReplayableError(f"changes the Python value `{name}`")
             if places != self._places():

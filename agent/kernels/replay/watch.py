@@ -16,18 +16,18 @@ import numpy as np
 from torch import Tensor, nn
 
 # Code in these packages does the same whenever it is given the same.
-_STEADY = ("torch", "numpy", "numba", "cuda", *sys.stdlib_module_names)
+_PURE = ("torch", "numpy", "numba", "cuda", *sys.stdlib_module_names)
 _OURS = ("lambda_discrepancy.envs", "lambda_discrepancy.agent.kernels")
 # A replay would leave out these calls, whose results or effects it cannot foresee.
-_RESTLESS_MODULES = ("time", "datetime", "random", "os", "posix", "logging", "pdb")
-_RESTLESS_FUNCTIONS = ("print", "next", "open", "input", "breakpoint", "tolist", "numpy")
+_IMPURE_MODULES = ("time", "datetime", "random", "os", "posix", "logging", "pdb")
+_IMPURE_FUNCTIONS = ("print", "next", "open", "input", "breakpoint", "tolist", "numpy")
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _PLAIN = (int, float, str, bytes, np.generic)
 _ABSENT = object()
 
 
 def _is_watched(module: str) -> bool:
-    return module.partition(".")[0] not in _STEADY and not module.startswith(_OURS)
+    return module.partition(".")[0] not in _PURE and not module.startswith(_OURS)
 
 
 def _stored(value: Any, name: str) -> Any:
@@ -59,7 +59,7 @@ class Watch:
     """Follows every name in the code that runs, from its globals and arguments, to the values behind it."""
 
     def __init__(self) -> None:
-        self.restless: str | None = None  # a call that no replay could stand in for
+        self.impure: str | None = None  # a call that no replay could stand in for
         self._values: dict[tuple[int, str], tuple[str, Callable[[], Any], Any]] = {}
         self._entered: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # a table, a name in it, its value
         self._seen: dict[tuple[int, int], Any] = {}
@@ -102,14 +102,14 @@ class Watch:
         if self._imports:  # which happen once, and handle half-built objects
             return
         from_watched = caller is not None and _is_watched(caller.f_globals.get("__name__", ""))
-        if event == "call" and from_watched and module in _RESTLESS_MODULES:
-            self.restless = f"{module}.{code.co_name}"
+        if event == "call" and from_watched and module in _IMPURE_MODULES:
+            self.impure = f"{module}.{code.co_name}"
         if not _is_watched(module):
             if event == "call" and from_watched and code.co_name == "__array__":
-                self.restless = "numpy"
+                self.impure = "numpy"
         elif event == "c_call":
-            if argument.__name__ in _RESTLESS_FUNCTIONS or argument.__module__ in _RESTLESS_MODULES:
-                self.restless = argument.__name__
+            if argument.__name__ in _IMPURE_FUNCTIONS or argument.__module__ in _IMPURE_MODULES:
+                self.impure = argument.__name__
         elif event == "call":
             names = (*code.co_names, code.co_name)
             self._entries(frame.f_globals, code, names)
@@ -134,7 +134,7 @@ class Watch:
             return
         self._seen[id(value), id(code)] = value
         if isinstance(value, _GENERATORS) or isinstance(_stored(value, "__self__"), _GENERATORS):
-            self.restless = name
+            self.impure = name
         elif isinstance(value, np.ndarray):
             self._keep(value, name, value.tobytes)
         elif isinstance(value, tuple | list | set | dict | collections.deque):

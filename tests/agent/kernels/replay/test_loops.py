@@ -108,15 +108,6 @@ def test_one_member_with_strided_inputs(backend):
     assert replayed(across_cells, 1, backend, strided=True) == (1, 0)
 
 
-@BACKENDS
-def test_one_members_long_sums_go_in_two_stages(backend):
-    def tall(x, y, flags, index):
-        rows = x.view(1, 1, 33, 1)[:, :, :32] * torch.linspace(0.1, 1, 512).view(1, 256, 1, 2)
-        return rows.mean(1), rows.amax(1, keepdim=True), rows.sum(1) / 256
-
-    assert replayed(tall, 1, backend) == (1, 0)
-
-
 @pytest.mark.parametrize("threads", [1, 2, 4])
 def test_threads_that_share_out_members_or_loops_get_the_same(threads, monkeypatch):
     monkeypatch.setattr(launch, "PARALLEL_WORK", 10)

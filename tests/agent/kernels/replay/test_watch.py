@@ -27,4 +27,4 @@ def test_what_an_import_does_is_not_the_functions_doing(tmp_path, monkeypatch):
         return imported_late.SCALE
 
     watch = Watch()
-    assert (watch.call(scale), watch.restless, watch.changed()) == (2, None, None)
+    assert (watch.call(scale), watch.impure, watch.changed()) == (2, None, None)
