@@ -14,19 +14,8 @@ from llvmlite import binding
 _CPU = f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
 
 
-def compile_cached(
-    jit: Callable[..., Any],
-    function: Callable[..., Any],
-    first_call: Callable[[Any], object] = lambda compiled: None,
-    **options: Any,
-) -> Any:
-    """`jit(**options)(function)`, through the cache if that works. `first_call` makes a lazy jit compile."""
-
-    def build(cache: bool) -> Any:
-        compiled = jit(cache=cache, **options)(function)
-        first_call(compiled)
-        return compiled
-
+def compile_cached(jit: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    """`jit(**options)(function)`, through the cache if that works."""
     # The name is that of the cache's files, which machines with different CPUs must not both write.
     function.__qualname__ += "_" + _digest(f"{_CPU} {numba.__version__}".encode())[:8]
     # Damage and full disks raise errors of every kind. An error in the function itself recurs below.
@@ -40,7 +29,7 @@ def compile_cached(
             with tempfile.TemporaryFile(dir=folder) as trial:  # meet a full disk before compiling
                 trial.write(bytes(2**18))
         try:
-            compiled = build(cache=True)
+            compiled = jit(cache=True, **options)(function)
         except Exception:
             _discard(folder, stem)
             raise
@@ -49,7 +38,7 @@ def compile_cached(
                 if not file.exists() or file.read_bytes() != checksum:
                     file.write_bytes(checksum)
         return compiled
-    return build(cache=False)
+    return jit(cache=False, **options)(function)
 
 
 def _digest(data: bytes) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.pomdp import POMDP
 from lambda_discrepancy.envs.tasks import Task, is_task, make_task
-from lambda_discrepancy.envs.tasks.task import OWN, STREAM
+from lambda_discrepancy.envs.tasks.rules import OWN, STREAM
 
 from .problem import check_size
 

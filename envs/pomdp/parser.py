@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from .model import POMDP, Table
-from .tables import Statements, expected_reward, fill, reward_terms
+from .tables import Statement, Statements, expected_reward, fill, reward_terms
 from .tokens import Tokens, is_number, shown
 
 MAX_COUNT = 100_000
@@ -46,7 +46,7 @@ class _Parser:
         self.names: dict[str, dict[str, int]] = {}
         self.discount = self.sign = 1.0
         self.start = np.empty(0)
-        self.statements = {table: Statements() for table in _AXES}
+        self.statements: dict[str, Statements] = {table: {} for table in _AXES}
         self.in_body = False
 
     def parse(self) -> POMDP:
@@ -215,7 +215,9 @@ class _Parser:
             for row in range(shape[0]):
                 what = f"row {row + 1} of {shape[0]} in this {table} matrix"
                 values[row], line[row] = tokens.numbers(shape[1], what, *bounds), tokens.line
-        self.statements[table].add((*pattern, *[None] * len(shape)), values, line)
+        cells = (*pattern, *[None] * len(shape))
+        self.statements[table].pop(cells, None)  # so that the new one goes last
+        self.statements[table][cells] = Statement(values, line)
 
     def _at_values(self, axis: str) -> bool:
         word = self.tokens.peek()

@@ -1,7 +1,7 @@
 """From T, O and R statements to tables, in time linear in the file and the tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,32 +14,13 @@ Pattern = tuple[int | None, ...]
 
 
 class Statement(NamedTuple):
-    pattern: Pattern
-    values: Table | float | None
-    """A number, a row or a matrix over the last axes; None is the identity matrix."""
-    line: int | NDArray[np.int64]
-    """For a matrix, the line of each row."""
-    order: int
+    values: Table | float | None  # a number, a row or a matrix over the last axes; None is the identity
+    line: int | NDArray[np.int64]  # for a matrix, the line of each row
 
 
-class Statements:
-    """The statements about one table, oldest first.
-
-    Only the last statement with a given pattern is kept. Patterns with wildcards in the same places never
-    overlap, so however long the file, a cell is written at most once per placement of wildcards.
-    """
-
-    def __init__(self) -> None:
-        self._latest: dict[Pattern, Statement] = {}
-        self._count = 0
-
-    def add(self, pattern: Pattern, values: Table | float | None, line: int | NDArray[np.int64]) -> None:
-        self._count += 1
-        self._latest.pop(pattern, None)
-        self._latest[pattern] = Statement(pattern, values, line, self._count)
-
-    def __iter__(self) -> Iterator[Statement]:
-        return iter(self._latest.values())
+# The statements about one table, oldest first, and only the last with each pattern. Patterns with wildcards
+# in the same places never overlap, so however long the file, a cell is written once per placement of them.
+Statements = dict[Pattern, Statement]
 
 
 def _cells(pattern: Iterable[int | None]) -> tuple[Any, ...]:
@@ -49,7 +30,7 @@ def _cells(pattern: Iterable[int | None]) -> tuple[Any, ...]:
 def fill(statements: Statements, shape: tuple[int, int, int]) -> tuple[Table, NDArray[np.int64]]:
     """A T or O table, and for each of its rows the line that last wrote to it (0 for none)."""
     table, lines = np.zeros(shape), np.zeros(shape[:2], np.int64)
-    for pattern, values, line, _ in statements:
+    for pattern, (values, line) in statements.items():
         cells = _cells(pattern)
         table[cells] = np.eye(shape[1]) if values is None else values
         lines[cells[:2]] = line
@@ -57,13 +38,13 @@ def fill(statements: Statements, shape: tuple[int, int, int]) -> tuple[Table, ND
 
 
 def _depends_on_observation(statements: Statements) -> bool:
-    return any(each.pattern[3] is not None or isinstance(each.values, np.ndarray) for each in statements)
+    return any(at[3] is not None or isinstance(each.values, np.ndarray) for at, each in statements.items())
 
 
 def reward_terms(statements: Statements, transition: Table, observation: Table) -> int:
     """How many terms `expected_reward` sums one start state at a time."""
     actions, _, observations = observation.shape
-    states = list({each.pattern[1] for each in statements if each.pattern[1] is not None})
+    states = list({state for _, state, _, _ in statements if state is not None})
     arrivals = int(np.count_nonzero(transition.max(axis=0)[states]))
     return actions * arrivals * (observations if _depends_on_observation(statements) else 1)
 
@@ -77,21 +58,20 @@ def expected_reward(statements: Statements, transition: Table, observation: Tabl
     if not _depends_on_observation(statements):
         observation = np.ones((*observation.shape[:2], 1))
     shared, shared_order = np.zeros(observation.shape), np.zeros(observation.shape, np.int32)
-    by_state: dict[int, list[Statement]] = defaultdict(list)
-    for statement in statements:
-        action, state, arrival, seen = statement.pattern
+    by_state: dict[int, list[Any]] = defaultdict(list)
+    for order, ((action, state, arrival, seen), (values, _)) in enumerate(statements.items(), 1):
         if state is None:
             cells = _cells((action, arrival, seen))
-            shared[cells], shared_order[cells] = statement.values, statement.order
+            shared[cells], shared_order[cells] = values, order
         else:
-            by_state[state].append(statement)
+            by_state[state].append((action, arrival, seen, values, order))
 
     reward = np.einsum("ast,at->sa", transition, np.einsum("ato,ato->at", observation, shared))
     for state, own in by_state.items():
         reached = np.flatnonzero(transition[:, state].any(axis=0))
         row_of = dict(zip(reached.tolist(), range(len(reached)), strict=True))
         block, block_order = shared[:, reached], shared_order[:, reached]
-        for (action, _, arrival, seen), values, _, order in own:
+        for action, arrival, seen, values, order in own:
             if arrival is not None and arrival not in row_of:
                 continue
             cells = _cells((action, None if arrival is None else row_of[arrival], seen))

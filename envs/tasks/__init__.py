@@ -7,9 +7,10 @@ The tasks' names, ids and options are public; the functions here are not.
 from __future__ import annotations
 
 import importlib
-import inspect
 import re
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..errors import UsageError
 from .task import Task
@@ -66,10 +67,12 @@ def tabular_task(model: POMDP, /, **kwargs: Any) -> Task:
 
 def _build(title: str, module: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Task:
     make = importlib.import_module(f".{module}", __name__).make
-    known = inspect.getfullargspec(make).kwonlyargs
-    for option in options:
+    known = make.__kwdefaults__
+    for option, value in options.items():
         if option not in known:
             raise UsageError(f"{title} has no option {option!r}. Its options are {', '.join(known)}.")
+        if isinstance(known[option], bool) and not isinstance(value, bool | np.bool_):
+            raise UsageError(f"{option} must be true or false, not {value!r}.")
     return make(*arguments, **options)
 
 
@@ -100,4 +103,4 @@ def register_tasks() -> None:
     entries = {gym_id: ("named_env", {"name": name}) for name, (gym_id, _, _) in _FIXED_TASKS.items()}
     for gym_id, (factory, kwargs) in {"TMaze-v0": ("tmaze_env", {}), **entries}.items():
         if gym_id not in gymnasium.registry:
-            gymnasium.register(gym_id, f"{__name__}.entry_points:{factory}", kwargs=kwargs)
+            gymnasium.register(gym_id, f"{__name__}.gym_env:{factory}", kwargs=kwargs)

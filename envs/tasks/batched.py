@@ -11,7 +11,8 @@ from ..batch import InfoTotals, Step, TrueState
 from ..errors import UsageError
 from .cpu import Stepper
 from .kernel import RESET, STEP_AND_RESET, Slots, allocate
-from .task import STREAM, Task
+from .rules import STREAM
+from .task import Task
 
 
 class TaskBatch:

@@ -1,28 +1,14 @@
 """Battleship: sink four hidden ships in few shots, told only whether the last shot hit."""
 
 from ..layout import Layout
-from .stream import below
-from .task import (
-    OWN,
-    TIME_LIMIT,
-    TRUE_STATE,
-    Integers,
-    Mask,
-    Numbers,
-    Observation,
-    Rules,
-    Task,
-    integers,
-    rule,
-    switch,
-)
+from .rules import OWN, PRIVILEGED, TRUE_STATE, Integers, Mask, Numbers, Observation, Rules, below, rule
+from .task import TIME_LIMIT, Task, integers
 
 SIDE = 10
 CELLS = SIDE * SIDE
 FLEET = (5, 4, 3, 2)
 SHIP_CELLS = sum(FLEET)
 
-PRIVILEGED = 0  # settings
 LAST_SHOT, LAST_HIT, HITS, SHIPS = range(OWN, OWN + 4)  # SHIPS + cell: the length of the ship there, or 0
 SHOTS = SHIPS + CELLS  # SHOTS + cell: 1 for a hit, -1 for a miss, 0 if untried
 STATE_SIZE = SHOTS + CELLS
@@ -81,12 +67,10 @@ RULES = Rules("battleship", begin, advance, observe, allow)
 
 
 def make(*, privileged: bool = False, max_steps: int = TIME_LIMIT) -> Task:
-    switch("privileged", privileged)
     return Task(
         RULES,
         discount=1.0,
         layout=Layout(features=CELLS if privileged else 1, choices=(CELLS,), masked=True),
-        privileged=PRIVILEGED,
         state_parts={"shots": (SIDE, SIDE), "ships": (SIDE, SIDE)},
         state_size=STATE_SIZE,
         max_steps=max_steps,

@@ -12,7 +12,8 @@ from numba.extending import overload
 
 from ..compile_cache import compile_cached
 from .kernel import Slots, build_kernel
-from .task import RULE_FUNCTIONS, Rules, Task, rule
+from .rules import RULE_FUNCTIONS, Rules, rule
+from .task import Task
 
 # Reference counts and division checks would cost more than the rules themselves, and wrappers compile slowly.
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -13,7 +13,8 @@ from torch import Tensor
 from ..compile_cache import compile_cached
 from .batched import TaskBatch
 from .kernel import Kernel, build_kernel
-from .task import RULE_FUNCTIONS, Rules, Task, rule
+from .rules import RULE_FUNCTIONS, Rules, rule
+from .task import Task
 
 # One warp per block spreads a few hundred environments over as many multiprocessors as possible.
 _THREADS = 32

@@ -7,9 +7,11 @@ import gymnasium
 import numpy as np
 
 from ..errors import UsageError
+from . import make_task
 from .cpu import Stepper
 from .kernel import RESET, STEP, allocate
-from .task import STREAM, Observation, Task
+from .rules import STREAM, Observation
+from .task import Task
 
 
 class TaskEnv(gymnasium.Env[Observation, Any]):
@@ -67,3 +69,16 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         from .render import render
 
         return render(self.task, self._slots.states[0], self.render_mode)
+
+
+def named_env(name: str, render_mode: str | None = None, **options: Any) -> TaskEnv:
+    """What the tasks' Gymnasium ids lead to."""
+    return TaskEnv(make_task(name, **options), render_mode)
+
+
+def tmaze_env(length: int = 10, render_mode: str | None = None, **options: Any) -> TaskEnv:
+    return named_env(f"tmaze_{length}", render_mode, **options)
+
+
+# `gymnasium.make` reads the render modes from the entry point, to offer "human" and "rgb_array_list".
+vars(named_env)["metadata"] = vars(tmaze_env)["metadata"] = TaskEnv.metadata

@@ -8,16 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .task import (
-    STEPS,
-    Integers,
-    Mask,
-    Numbers,
-    Observation,
-    Rules,
-    Task,
-    rule,
-)
+from .rules import STEPS, Integers, Mask, Numbers, Observation, Rules, rule
+from .task import Task
 
 Kernel = Callable[..., None]
 

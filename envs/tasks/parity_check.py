@@ -1,22 +1,10 @@
 """Parity Check: see two bits, one after the other, then say whether they were equal."""
 
 from ..layout import Layout
-from .stream import below
-from .task import (
-    OWN,
-    TIME_LIMIT,
-    Integers,
-    Numbers,
-    Observation,
-    Rules,
-    Task,
-    integers,
-    rule,
-    switch,
-)
+from .rules import OWN, PRIVILEGED, Integers, Numbers, Observation, Rules, below, rule
+from .task import TIME_LIMIT, Task, integers
 
 UP, DOWN = range(2)
-PRIVILEGED = 0  # settings
 FIRST_BIT, SECOND_BIT, STAGE, STATE_SIZE = range(OWN, OWN + 4)
 ANSWERING, WON, LOST = range(2, 5)  # the stages after the two that show a bit
 
@@ -56,8 +44,7 @@ def make(*, privileged: bool = False, max_steps: int = TIME_LIMIT) -> Task:
     return Task(
         RULES,
         discount=0.9,
-        layout=Layout(features=14 if switch("privileged", privileged) else 7, choices=(2,)),
-        privileged=PRIVILEGED,
+        layout=Layout(features=14 if privileged else 7, choices=(2,)),
         state_parts={"state": (14,)},
         state_size=STATE_SIZE,
         max_steps=max_steps,

@@ -6,20 +6,8 @@ import numpy as np
 
 from ..errors import UsageError
 from ..layout import Layout
-from .stream import below, uniform
-from .task import (
-    OWN,
-    TIME_LIMIT,
-    Integers,
-    Numbers,
-    Observation,
-    Rules,
-    Task,
-    integers,
-    rule,
-    switch,
-    whole_number,
-)
+from .rules import OWN, PRIVILEGED, Integers, Numbers, Observation, Rules, below, rule, uniform
+from .task import TIME_LIMIT, Task, integers, whole_number
 
 # fmt: off
 MAPS = {  # size: each rock's (row, column)
@@ -33,7 +21,7 @@ MAPS = {  # size: each rock's (row, column)
 HALF_EFFICIENCY_DISTANCE = 20
 
 NORTH, EAST, SOUTH, WEST, SAMPLE, CHECK = range(6)  # CHECK + i checks rock i
-SIZE, ROCKS, ONE_STEP, PRIVILEGED, MAP = range(5)  # settings; rock i is at MAP + 2i and the next entry
+SIZE, ROCKS, ONE_STEP, MAP = range(1, 5)  # settings; rock i is at MAP + 2i and the next entry
 # GOOD and READ_GOOD hold one bit per rock. CHECKED is 1 + the rock that the last action checked, or 0.
 ROW, COLUMN, GOOD, READ_GOOD, CHECKED, STATE_SIZE = range(OWN, OWN + 6)
 
@@ -121,11 +109,10 @@ def make(
         RULES,
         discount=0.99,
         layout=Layout(features=2 * size + len(cells), choices=(CHECK + len(cells),)),
-        privileged=PRIVILEGED,
         state_parts={"row": (size,), "column": (size,), "rocks": (len(cells),)},
         state_size=STATE_SIZE,
         max_steps=max_steps,
-        settings=integers(size, len(cells), one_step, switch("privileged", privileged), *np.ravel(cells)),
+        settings=integers(privileged, size, len(cells), one_step, *np.ravel(cells)),
         # The sensor's accuracy by squared distance. A table keeps the devices' own roundings out of it.
         tables=(1 + 2 ** (-distances / HALF_EFFICIENCY_DISTANCE)) / 2,
         bounds=(-1.0 if one_step and not privileged else 0.0, 1.0),

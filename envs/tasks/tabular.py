@@ -5,22 +5,11 @@ import numpy as np
 from ..errors import UsageError
 from ..layout import Layout
 from ..pomdp import POMDP
-from .stream import uniform
-from .task import (
-    OWN,
-    TIME_LIMIT,
-    Integers,
-    Numbers,
-    Observation,
-    Rules,
-    Task,
-    integers,
-    rule,
-    switch,
-)
+from .rules import OWN, PRIVILEGED, Integers, Numbers, Observation, Rules, rule, uniform
+from .task import TIME_LIMIT, Task, integers
 
-# settings: three counts, two switches, and where each table begins within `tables`
-STATES, ACTIONS, SYMBOLS, BLIND_START, PRIVILEGED, START, TRANSITION, EMISSION, REWARD, FINAL = range(10)
+# settings: three counts, a switch, and where each table begins within `tables`
+STATES, ACTIONS, SYMBOLS, BLIND_START, START, TRANSITION, EMISSION, REWARD, FINAL = range(1, 10)
 HIDDEN, SEEN, STATE_SIZE = range(OWN, OWN + 3)
 MAX_REWARD = 1e30  # rewards and their sums are float32
 
@@ -88,16 +77,15 @@ def make(model: POMDP, *, privileged: bool = False, max_steps: int = TIME_LIMIT)
     final = model.absorbing & ~model.reward.any(axis=1)
     parts = [*map(_cumulative, (model.start, model.transition, model.observation)), model.reward, final]
     offsets = np.cumsum([0, *(part.size for part in parts[:-1])])
-    features = states if switch("privileged", privileged) else symbols + blind_start
+    features = states if privileged else symbols + blind_start
     return Task(
         RULES,
         discount=float(model.discount),
         layout=Layout(features=features, choices=(actions,)),
-        privileged=PRIVILEGED,
         state_parts={"state": (states,)},
         state_size=STATE_SIZE,
         max_steps=max_steps,
-        settings=integers(states, actions, symbols, blind_start, privileged, *offsets),
+        settings=integers(privileged, states, actions, symbols, blind_start, *offsets),
         tables=np.concatenate([part.ravel() for part in parts], dtype=np.float64),
         names={"states": model.state_names, "observations": (*model.observation_names, "nothing seen yet")},
     )

@@ -1,25 +1,13 @@
 """T-maze: a cue at the start says which way to turn at the far end of a featureless corridor."""
 
 from ..layout import Layout
-from .stream import below
-from .task import (
-    OWN,
-    TIME_LIMIT,
-    Integers,
-    Numbers,
-    Observation,
-    Rules,
-    Task,
-    integers,
-    rule,
-    switch,
-    whole_number,
-)
+from .rules import OWN, PRIVILEGED, Integers, Numbers, Observation, Rules, below, rule
+from .task import TIME_LIMIT, Task, integers, whole_number
 
 LONGEST = 100_000
 
 NORTH, SOUTH, EAST, WEST = range(4)
-LENGTH, PRIVILEGED = range(2)  # settings
+LENGTH = 1  # settings
 POSITION, GOAL, TURNED, STATE_SIZE = range(OWN, OWN + 4)  # TURNED is 0, then 1 + the last action
 
 
@@ -62,11 +50,10 @@ def make(length: int, *, privileged: bool = False, max_steps: int | None = None)
     return Task(
         RULES,
         discount=0.99,
-        layout=Layout(features=4 if switch("privileged", privileged) else 5, choices=(4,)),
-        privileged=PRIVILEGED,
+        layout=Layout(features=4 if privileged else 5, choices=(4,)),
         state_parts={"goal": (1,), "stage": (3,)},
         state_size=STATE_SIZE,
         # A very long maze needs more than the usual time to be solvable at all.
         max_steps=max(TIME_LIMIT, 2 * (length + 2)) if max_steps is None else max_steps,
-        settings=integers(length, privileged),
+        settings=integers(privileged, length),
     )

@@ -1,23 +1,15 @@
 """A task's true state, hidden parts included, as text or as a picture."""
 
+import importlib
 from typing import Any
 
-from ..task import STEPS, Integers, Task
-from . import battleship, parity_check, pocman, rocksample, tabular, tmaze
-
-_VIEWS: dict[str, Any] = {
-    "tmaze": tmaze,
-    "rocksample": rocksample,
-    "battleship": battleship,
-    "pocman": pocman,
-    "parity_check": parity_check,
-    "tabular": tabular,
-}
+from ..rules import STEPS, Integers
+from ..task import Task
 
 
 def render(task: Task, state: Integers, mode: str) -> Any:
     """A string for "ansi", otherwise a uint8 [height, width, 3] image."""
-    view = _VIEWS[task.rules.name]
+    view = importlib.import_module(f".{task.rules.name}", __name__)
     title, status = view.caption(task, state)
     status = ", ".join(filter(None, (f"step {state[STEPS]}", status)))
     if mode == "ansi":

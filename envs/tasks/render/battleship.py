@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..battleship import CELLS, FLEET, HITS, LAST_SHOT, SHIP_CELLS, SHIPS, SHOTS, SIDE
-from ..task import STEPS, Integers, Task
+from ..rules import STEPS, Integers
+from ..task import Task
 from .canvas import MUTED, RED, SQUARE, WHITE, YELLOW, Canvas
 
 _SEA = "#173352"

@@ -1,7 +1,8 @@
 """Parity Check: the two bits and the question, with the present stage lit."""
 
 from ..parity_check import ANSWERING, FIRST_BIT, LOST, SECOND_BIT, STAGE, WON
-from ..task import Integers, Task
+from ..rules import Integers
+from ..task import Task
 from .canvas import BACKGROUND, FLOOR, GREEN, MUTED, RED, WIDE, YELLOW, Canvas
 
 _HEADINGS = ("first bit", "second bit", "equal?")

@@ -1,6 +1,6 @@
 """PocMan's maze. Ghosts turn blue while a pill lasts."""
 
-from ..pocman_maze import (
+from ..pocman import (
     CELLS,
     COLUMNS,
     FRIGHT,
@@ -15,7 +15,8 @@ from ..pocman_maze import (
     ROWS,
     has_pellet,
 )
-from ..task import Integers, Task
+from ..rules import Integers
+from ..task import Task
 from .canvas import BACKGROUND, BLUE, GREEN, ORANGE, RED, SQUARE, WHITE, YELLOW, Canvas
 
 _WALL, _PELLET = "#2c47a8", "#f3d9b8"

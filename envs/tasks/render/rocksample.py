@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..rocksample import CHECKED, COLUMN, GOOD, MAP, READ_GOOD, ROCKS, ROW, SIZE
-from ..task import Integers, Task
+from ..rules import Integers
+from ..task import Task
 from .canvas import BACKGROUND, BLUE, FLOOR, GREEN, RED, SQUARE, Canvas
 
 _OUTLINE = [(-0.36, -0.12), (-0.3, 0.22), (0.0, 0.4), (0.32, 0.28), (0.35, -0.22), (-0.04, -0.4)]

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from ..rules import Integers
 from ..tabular import BLIND_START, HIDDEN, SEEN, STATES, SYMBOLS
-from ..task import Integers, Task
+from ..task import Task
 from .canvas import BLUE, FLOOR, MUTED, WIDE, YELLOW, Canvas
 
 

@@ -1,6 +1,7 @@
 """The T-maze. The cue at the start points to the arm that pays."""
 
-from ..task import Integers, Task
+from ..rules import Integers
+from ..task import Task
 from ..tmaze import GOAL, LENGTH, NORTH, POSITION, SOUTH, TURNED
 from .canvas import BACKGROUND, BLUE, FLOOR, GREEN, MUTED, ORANGE, RAISED, WIDE, Canvas
 

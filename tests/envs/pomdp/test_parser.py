@@ -1,11 +1,11 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.pomdp import parse_pomdp, parser
-from lambda_discrepancy.envs.pomdp.tables import Statements
 
 HEAD = "discount: 0.9\nvalues: reward\nstates: a b c\nactions: go stay\nobservations: x y\n"
 BODY = "T: * identity\nO: * uniform\n"
@@ -211,7 +211,7 @@ def test_too_many_reward_terms_are_refused(monkeypatch):
 
 
 def test_a_repeated_wildcard_is_written_once():
-    statements = Statements()
-    for line in range(1000):
-        statements.add((None, line % 2, None), float(line), line)
-    assert [statement.values for statement in statements] == [998, 999]
+    with mock.patch.object(parser, "fill", wraps=parser.fill) as fill:
+        model = parse(HEAD + "T: * uniform T: * : a 0 1 0\n" * 500 + BODY)
+    assert [len(call.args[0]) for call in fill.call_args_list] == [2, 1]
+    assert model.transition[0].tolist() == np.eye(3).tolist()

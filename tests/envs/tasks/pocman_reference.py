@@ -2,7 +2,7 @@
 
 import math
 
-from lambda_discrepancy.envs.tasks.pocman_maze import MAZE
+from lambda_discrepancy.envs.tasks.pocman import MAZE
 
 MOVES = [(-1, 0), (0, -1), (1, 0), (0, 1)]
 FLOOR = {(row, column) for row in range(21) for column in range(19) if MAZE[row][column] != "#"}

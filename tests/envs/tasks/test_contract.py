@@ -8,7 +8,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from lambda_discrepancy.envs.tasks import task_batch, task_env
-from lambda_discrepancy.envs.tasks.task import STEPS
+from lambda_discrepancy.envs.tasks.rules import STEPS
 from tests.envs.tasks.support import CPU, VARIANTS, assert_same, build, random_actions, record
 
 SEEDS = [[0, 1, 2], [2**63 - 1, 77, 2**40]]

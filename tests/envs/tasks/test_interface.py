@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.tasks import TASK_NAMES, is_task, make_task, register_tasks, task_batch, task_env
-from lambda_discrepancy.envs.tasks.stream import uniform
+from lambda_discrepancy.envs.tasks.rules import uniform
 from tests.envs.tasks.support import CPU, ROOT, assert_same, random_actions, record, started
 
 
@@ -146,7 +146,7 @@ assert not {"numba", "torch"} & set(sys.modules)
 from lambda_discrepancy.envs.tasks.cpu import cpu_kernel
 env = task_env(task)
 env.reset(seed=0)
-rewards = [env.step(action)[1] for action in [2] * (int(task.settings[0]) + 1) + [1]]
+rewards = [env.step(action)[1] for action in [2] * (int(task.settings[1]) + 1) + [1]]
 print(cpu_kernel(task.rules).cache_hits, rewards[-1])
 """
 

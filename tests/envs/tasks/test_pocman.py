@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lambda_discrepancy.envs.tasks import make_task, task_env
-from lambda_discrepancy.envs.tasks.pocman_maze import DOWN, FRIGHT, GHOST, LEFT, PLAYER, RIGHT, TRAIL, UP
+from lambda_discrepancy.envs.tasks.pocman import DOWN, FRIGHT, GHOST, LEFT, PLAYER, RIGHT, TRAIL, UP
 from tests.envs.tasks.pocman_reference import FLOOR, MOVES, Reference, moved
 from tests.envs.tasks.support import assert_mean, started
 

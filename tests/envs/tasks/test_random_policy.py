@@ -3,7 +3,7 @@
 import pytest
 
 from lambda_discrepancy.envs.tasks import make_task
-from lambda_discrepancy.envs.tasks.pocman_maze import SWAPPED_TARGETS
+from lambda_discrepancy.envs.tasks.pocman import SWAPPED_TARGETS
 from tests.envs.tasks.support import assert_mean, uniform_episodes
 
 UNLIMITED = {"max_steps": 10**9}
