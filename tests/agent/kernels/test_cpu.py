@@ -52,20 +52,28 @@ def squash(job: int, scratch: Floats, out: Floats) -> None:
 
 out = torch.zeros(1)
 squash.launch(1, 1, 0, out.data_ptr())
-print(out.item(), squash.compiled.cache_hits)
+print(out.item(), squash.compiled.cache_hits, flush=True)
+"""
+# Forks share the libraries' import, but each loads the package afresh.
+THREE_RUNS = """
+import os, pathlib, numba, torch
+numba.njit("int64()")(lambda: 0)
+helpers = pathlib.Path("agent/kernels/cpu/exponential.py")
+for run in range(3):
+    if run == 2:
+        helpers.write_bytes(helpers.read_bytes().replace(b"return 0.5 + ", b"return 0.25 + "))
+    if not os.fork():
+        import squash
+        os._exit(0)
+    os.wait()
 """
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_the_disk_cache_is_used_until_a_helper_in_another_file_changes(tmp_path):
     for name in ("agent", "envs", "lambda_discrepancy"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("*.nb?"))
     (tmp_path / "squash.py").write_text(SQUASH)
-    variables = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-
-    def run():
-        return subprocess.check_output([sys.executable, tmp_path / "squash.py"], env=variables).split()
-
-    assert [run(), run()] == [[b"0.5", b"0"], [b"0.5", b"1"]]
-    helpers = tmp_path / "agent/kernels/cpu/exponential.py"
-    helpers.write_bytes(helpers.read_bytes().replace(b"return 0.5 + ", b"return 0.25 + "))
-    assert run() == [b"0.25", b"0"]
+    variables = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_OPT": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", THREE_RUNS], cwd=tmp_path, env=variables)
+    assert printed.splitlines() == [b"0.5 0", b"0.5 1", b"0.25 0"]

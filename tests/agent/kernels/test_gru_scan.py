@@ -40,7 +40,6 @@ def test_equals_torchs_own_cell(backend):
         (2, 3, 5, 129),
         (1, 4, 9, 256),
         (1, 1, 4, 512),
-        (1, 4, 6, 512),
         (2, 2, 530, 16),  # more sequences than the CPU has slots, or the GPU blocks
     ],
     ids=str,

@@ -29,13 +29,10 @@ def test_an_episode_that_ends_on_the_middle_step(backend, terminated, truncated,
     assert advantages.flatten().tolist() == [1 + 0.25 * one_step[1], one_step[1], 7]
 
 
-@pytest.mark.parametrize("environments", [1, 31, 257])
-@pytest.mark.parametrize("steps", [1, 2, 33, 1025])
+@pytest.mark.parametrize(("steps", "environments"), [(1, 1), (1, 257), (2, 31), (33, 31), (1025, 1)])
 def test_equals_a_float64_loop(backend, steps, environments):
     # One member for each (γ, λ), and the heads and the actor take the λs in different orders.
     gamma, mixing = torch.tensor(list(itertools.product([0, 0.95, 1], repeat=2))).T
-    if steps * environments > 20_000:  # the smaller sizes cover every pair
-        gamma, mixing = gamma[-1:], mixing[-1:]
     problem = returns_problem(len(gamma), steps, environments, 2)
     problem.update(gamma=gamma, lambdas=torch.stack([mixing, mixing.roll(1)], 1), gae_lambda=mixing.roll(2))
     never = torch.zeros_like(problem["terminated"])

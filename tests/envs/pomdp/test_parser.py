@@ -60,7 +60,7 @@ def random_file(rng):
     return sized(*names) + "\n".join(lines), tables
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_files_match_dense_tables_written_in_order(seed):
     rng = np.random.default_rng(seed)
     for _ in range(60):

@@ -45,10 +45,10 @@ def test_the_ptx_plays_the_same_episodes_on_the_host(name, monkeypatch, tmp_path
 
 
 @needs_numba_cuda
-def test_the_simulated_gpu_agrees_with_the_cpu():
+def test_the_simulated_gpu_agrees_with_the_cpu_on_torchs_stream():
     command = [sys.executable, "-W", "ignore:overflow", "-m", "tests.envs.tasks.simulate_cuda"]
     variables = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
-    assert subprocess.check_output(command, cwd=ROOT, env=variables, text=True).split() == KINDS
+    assert subprocess.check_output(command, cwd=ROOT, env=variables, text=True).split() == ["1234"]
 
 
 def test_the_start_up_check_notices_a_wrong_kernel():

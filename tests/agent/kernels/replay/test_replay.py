@@ -3,7 +3,6 @@
 import gc
 import random
 import time
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +12,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.kernels.replay.replay import Replay
-from lambda_discrepancy.agent.kernels.replay.turns import InTurn
 from lambda_discrepancy.envs.errors import UsageError
 from tests.support import CPU, cpu_kernels
 
@@ -46,7 +44,7 @@ def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
     def add(x):
         return {"first": state.total.add_(x * state.factor)[:, 0]}
 
-    replay = InTurn(partial(Replay, members=2, device=CPU), "sum", add, [state])
+    replay = replay_of(add, state)
     terms = [torch.ones(2, 9), torch.ones(2, 9), torch.full((2, 1), 4.0)]
     assert replay.mean_over(terms)["first"].tolist() == [(1 + 2 + 6) / 3] * 2
     assert replay.mean_over(terms)["first"].tolist() == [(7 + 8 + 12) / 3] * 2
@@ -55,9 +53,9 @@ def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
 
 
 def test_scalars_that_come_and_go_within_a_mean_are_refused():
-    turns = InTurn(partial(Replay, members=2, device=None), "sum", lambda x: {str(x[0, 0]): x[:, 0]}, [])
+    replay = Replay("sum", lambda x: {str(x[0, 0]): x[:, 0]}, [], 2, None)
     with pytest.raises(UsageError, match="same scalars"):
-        turns.mean_over([torch.ones(2, 1), torch.zeros(2, 1)])
+        replay.mean_over([torch.ones(2, 1), torch.zeros(2, 1)])
 
 
 def test_a_kernel_may_read_another_members_result():
