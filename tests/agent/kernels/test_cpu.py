@@ -74,6 +74,6 @@ def test_the_disk_cache_is_used_until_a_helper_in_another_file_changes(tmp_path)
     for name in ("agent", "envs", "lambda_discrepancy"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("*.nb?"))
     (tmp_path / "squash.py").write_text(SQUASH)
-    variables = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_OPT": "0"}
+    variables = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     printed = subprocess.check_output([sys.executable, "-c", THREE_RUNS], cwd=tmp_path, env=variables)
     assert printed.splitlines() == [b"0.5 0", b"0.5 1", b"0.25 0"]
