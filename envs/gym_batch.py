@@ -69,6 +69,7 @@ class GymBatch:
             self._tables[key] = torch.zeros(2, 2, slots, dtype=torch.float64, device=self._info_device)
         return self._tables.get(key)
 
-    def _show_state(self, *states: Tensor) -> None:
-        for shown, state in zip(self.true_state or (), states, strict=False):
-            shown.copy_(state.view_as(shown))
+    def _show_state(self, current: Tensor, successor: Tensor) -> None:
+        assert self.true_state
+        self.true_state.current.copy_(current.unflatten(0, self.shape))
+        self.true_state.successor.copy_(successor.unflatten(0, self.shape))

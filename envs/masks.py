@@ -17,10 +17,10 @@ def mask_in(source: Any) -> Any:
     """The mask in an `info` or an observation, or None. Of two, a wrapper has added the later."""
     if not isinstance(source, Mapping):
         return None
-    names = [name for name in MASK_NAMES if source.get(name) is not None]
-    if len(names) > 1:
-        names.sort(key=list(source).index)
-    return source[names[-1]] if names else None
+    one, other = source.get("action_mask"), source.get("action_masks")
+    if one is None or other is None:
+        return other if one is None else one
+    return source[max(MASK_NAMES, key=list(source).index)]
 
 
 def mask_method(layer: Any) -> Callable[[], Any] | None:

@@ -216,7 +216,10 @@ class VectorBatch(GymBatch):
             results = zip(*(call(vector, rows) for vector, rows in self._vectors), strict=True)
         observation, state, mask, successor, next_state, reward, *flags = map(torch.cat, results)
         terminated, truncated, idle = flags
-        ended = (terminated | truncated) & ~idle
+        ended = terminated | truncated
+        if self.idle is not None:
+            self.idle.copy_(idle.view(self.shape))
+            ended &= ~idle
         if not ended.is_cpu or ended.any():
             self._count(ended)
         self._faults[0] |= ~(observation.isfinite() & successor.isfinite()).all(1)
@@ -226,12 +229,10 @@ class VectorBatch(GymBatch):
         if self.true_state:
             self._faults[3] |= ~(state.isfinite() & next_state.isfinite()).all(1)
             self._show_state(state, next_state)
-        if self.idle is not None:
-            self.idle.copy_(idle.view(self.shape))
         if reward.is_cpu or self.steps % CHECK_EVERY == 0:
             self._report()
         flat = (observation, successor, reward, terminated, truncated, mask)
-        *tensors, mask = (tensor.unflatten(0, self.shape) for tensor in flat)
+        *tensors, mask = (tensor.view(*self.shape, *tensor.shape[1:]) for tensor in flat)
         return Step._make([*tensors, mask if self.layout.masked else None])
 
     def _count(self, ended: Tensor) -> None:
