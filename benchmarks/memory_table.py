@@ -8,7 +8,6 @@ Each cell is saved as it ends, and saved cells are not run again. docs/analyze.m
 import json
 import math
 import statistics
-import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,11 +54,9 @@ ROUNDING = 0.0005
 
 def run_cell(flags: Namespace, name: str, bits: int) -> dict[str, Any]:
     problem = Problem.from_pomdp(read_pomdp(flags.folder / f"{PUBLISHED[name].file}.POMDP"))
-    began = time.process_time()
     learned = learn_memory(problem, bits, range(flags.first_seed, flags.first_seed + flags.seeds))
-    seconds = round(time.process_time() - began, 1)
     values = [round(value, 4) for value in learned.value.tolist()]
-    return {"problem": name, "bits": bits, "first_seed": flags.first_seed, "cpu_s": seconds, "values": values}
+    return {"problem": name, "bits": bits, "first_seed": flags.first_seed, "values": values}
 
 
 def describe(cell: dict[str, Any]) -> str:
@@ -70,7 +67,7 @@ def describe(cell: dict[str, Any]) -> str:
     outcome = "agrees" if abs(gap) <= allowed else "better" if gap > 0 else "WORSE"
     return (
         f"{cell['problem']:8} {bits} bits  {mean:.3f} ± {error:.3f}  published {published.scores[bits]:.3f}"
-        f" ± {published.errors[bits]:.3f}  {outcome:6}  {len(scores)} seeds, {cell['cpu_s']} s"
+        f" ± {published.errors[bits]:.3f}  {outcome:6}  {len(scores)} seeds"
     )
 
 

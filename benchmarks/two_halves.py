@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
-from lambda_discrepancy.agent.exact.plot import save_figure
+from lambda_discrepancy.agent.evaluation.files import write_figure
 from lambda_discrepancy.agent.exact.problem import Problem
 from lambda_discrepancy.agent.exact.task_models import task_model
 from lambda_discrepancy.agent.exact.values import Values
@@ -79,6 +79,8 @@ def train_heads(fully_observable: bool, seed: int, seeds: int, num_envs: int = 7
         env="tmaze_5",
         core="dense",
         previous_action=False,
+        traces=(),
+        window=0,
         scale_rewards=False,
         normalize_observations=False,
         ld_weight=0.0,
@@ -145,7 +147,7 @@ def main() -> None:
             f"{gaps.min():.3g} to {gaps.max():.3g}, exactly {run.exact.diff().square().mean():.3g}"
         )
     if flags.plot:
-        save_figure(draw(hidden, visible), flags.plot)
+        write_figure(flags.plot, draw(hidden, visible))
 
 
 if __name__ == "__main__":

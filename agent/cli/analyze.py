@@ -1,10 +1,7 @@
 """The analyze command. Torch is imported late, so that --help and mistakes are answered at once."""
 
-import json
-import os
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from lambda_discrepancy.envs.errors import UsageError
@@ -79,12 +76,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser = build_parser()
         flags = parser.parse(argv)
         _check(flags, [name for name, value in vars(flags).items() if value != parser.get_default(name)])
-        if flags.model is not None:
-            _analyze_model(flags.model, flags)
-        else:
+        if flags.model is None:
             from .analyze_env import run
-
-            run(flags)
+        else:
+            from .analyze_model import run
+        run(flags)
 
 
 def _check(flags: Namespace, changed: Sequence[str]) -> None:
@@ -111,60 +107,3 @@ def _check(flags: Namespace, changed: Sequence[str]) -> None:
         raise UsageError("both --lambdas must lie between 0 and 1.")
     if flags.plot and not flags.plot.lower().endswith(_IMAGE_SUFFIXES):
         raise UsageError(f"--plot takes a file whose name ends in {', '.join(_IMAGE_SUFFIXES)}.")
-
-
-def _analyze_model(source: str, flags: Namespace) -> None:
-    from lambda_discrepancy.envs.pomdp import is_pomdp_path, read_pomdp
-    from lambda_discrepancy.envs.tasks import is_task
-
-    if is_pomdp_path(source) or (os.path.exists(source) and not is_task(source)):
-        model = read_pomdp(source)
-    else:
-        from ..exact.task_models import task_model
-
-        model = task_model(source)
-    if flags.gamma is not None:
-        model = replace(model, discount=flags.gamma)
-
-    from ..exact import report
-    from ..exact.diagnosis import diagnose
-
-    seeds = range(flags.seed, flags.seed + flags.seeds)
-    if flags.memory_bits is not None:
-        from ..exact.memory import in_form
-        from ..exact.optimise import check_memory, learn_memory
-        from ..exact.problem import Problem
-
-        # Refuse now: diagnosing a large model takes a while.
-        problem = Problem.from_pomdp(model)
-        check_memory(in_form(problem, flags.memory_form), flags.memory_bits, seeds, flags.memory_steps)
-
-    diagnosis = diagnose(
-        model,
-        lambdas=tuple(flags.lambdas),
-        occupancy=flags.occupancy,
-        time_limit=flags.time_limit,
-        actions=flags.policy,
-        seed=flags.seed,
-    )
-    data, texts = report.diagnosis_data(diagnosis), [report.diagnosis_text(diagnosis, source)]
-
-    if flags.plot is not None:
-        from ..exact.plot import save_figure, values_figure
-
-        image = Path(flags.plot or f"{Path(source).stem}-values.png")
-        save_figure(values_figure(diagnosis, Path(source).name), image)
-        data["plot"] = str(image)
-        texts.append(f"Values against lambda are drawn in {image}.")
-
-    if flags.memory_bits is not None:
-        learned, baseline = (
-            learn_memory(
-                problem, bits, seeds, steps=flags.memory_steps, form=flags.memory_form, progress=True
-            )
-            for bits in (flags.memory_bits, 0)
-        )
-        data["memory"] = report.memory_data(problem, baseline, learned, seeds, flags.memory_form)
-        texts.append(report.memory_text(model, data["memory"], baseline, learned))
-
-    print(json.dumps(data) if flags.json else "\n\n".join(texts))

@@ -43,7 +43,6 @@ class Diagnosis:
 
 def diagnose(
     model: POMDP,
-    *,
     lambdas: tuple[float, float] = (0.0, 1.0),
     occupancy: Occupancy = "discounted",
     time_limit: int = 1000,

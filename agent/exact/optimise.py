@@ -10,7 +10,7 @@ from tqdm import trange
 
 from lambda_discrepancy.envs.errors import UsageError
 
-from .gradients import CompiledGradients, ReferenceGradients
+from .gradients import Product
 from .memory import MemoryForm, in_form, with_memory
 from .problem import Problem, check_size
 from .values import Values, random_policies
@@ -20,8 +20,8 @@ MAX_PRODUCT_STATES = 1_024
 MAX_BATCH_ENTRIES = 20_000_000
 CANDIDATE_POLICIES = 100
 LEARNING_RATE = 0.01
-# Candidates are scored in groups whose tables have about this many entries.
-_CANDIDATE_ENTRIES = 2_000_000
+# Seeds and candidates are worked on in groups whose tables have about this many entries.
+_GROUP_ENTRIES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class LearnedMemory:
     """[N]: Λ² of the same policy with the learned memory."""
 
 
+@torch.enable_grad()
 def learn_memory(
     problem: Problem,
     bits: int,
@@ -47,41 +48,39 @@ def learn_memory(
     *,
     steps: int = 10_000,
     form: MemoryForm = "paper",
-    compiled: bool = True,
     progress: bool = False,
 ) -> LearnedMemory:
     """Optimise all seeds in one batch; each ends as it would alone. 0 bits is the memoryless baseline."""
     problem = in_form(problem, form)
     check_memory(problem, bits, seeds, steps)
-    size = 2**bits
+    size, (observations, actions) = 2**bits, problem.policy_shape
     draws = [_draw(problem, size, seed) for seed in seeds]
     probe, memory_logits, first_policy = (torch.stack(each) for each in zip(*draws, strict=True))
-    first_memory = memory_logits.softmax(-1)
-    gradients = CompiledGradients(problem) if compiled else ReferenceGradients(problem)
+    entries = len(problem.start) * max(len(problem.start), observations * actions) * size**2
+    groups = torch.arange(len(seeds)).split(max(1, _GROUP_ENTRIES // entries))
 
-    def descend(logits: Tensor, gradient: Callable[[Tensor], Tensor], steps: int, label: str) -> Tensor:
-        """Adam on a softmax table, given the gradient with respect to its probabilities."""
-        optimiser = torch.optim.Adam([logits], lr=LEARNING_RATE, fused=True)
+    def minimise(logits: Tensor, loss: Callable[[Tensor, Tensor], Tensor], steps: int, label: str) -> Tensor:
+        """Adam on a softmax table. `loss` takes the table of a group of seeds, and their rows."""
+        optimiser = torch.optim.Adam([logits.requires_grad_()], lr=LEARNING_RATE, fused=True)
         for _ in trange(steps, desc=label, leave=False, disable=None if progress else True):
-            table = logits.softmax(-1)
-            weighted = table * gradient(table)
-            logits.grad = weighted.addcmul_(table, weighted.sum(-1, keepdim=True), value=-1)
+            optimiser.zero_grad()
+            for rows in groups:
+                loss(logits[rows].softmax(-1), rows).sum().backward()
             optimiser.step()
-        return logits.softmax(-1)
+        return logits.detach().softmax(-1)
 
-    memory = descend(
-        memory_logits, lambda table: gradients.of_discrepancy(table, probe), steps if bits else 0, "memory"
-    )
-    policy = descend(first_policy.log(), lambda table: -gradients.of_value(memory, table), steps, "policy")
+    def discrepancy(memory: Tensor, rows: Tensor) -> Tensor:
+        return Product(problem, memory, probe[rows]).discrepancy_sq()
 
-    # One seed at a time, because a product's transition table can be large.
-    values, before, after = [], [], []
-    for row in range(len(seeds)):
-        product = with_memory(problem, memory[row])
-        values.append(Values(product, policy[row]).start_value)
-        before.append(Values(with_memory(problem, first_memory[row]), probe[row]).discrepancy_sq())
-        after.append(Values(product, probe[row]).discrepancy_sq())
-    return LearnedMemory(memory, policy, torch.stack(values), torch.stack(before), torch.stack(after))
+    def policy_loss(policy: Tensor, rows: Tensor) -> Tensor:
+        return -policy * Product(problem, memory[rows], policy.detach()).policy_gradient()
+
+    before = torch.cat([discrepancy(memory_logits[rows].softmax(-1), rows) for rows in groups])
+    memory = minimise(memory_logits, discrepancy, steps if bits else 0, "memory")
+    after = torch.cat([discrepancy(memory[rows], rows) for rows in groups])
+    policy = minimise(first_policy.log(), policy_loss, steps, "policy")
+    values = [Values(with_memory(problem, memory[row]), policy[row]).start_value for row in range(len(seeds))]
+    return LearnedMemory(memory, policy, torch.stack(values), before, after)
 
 
 def _draw(problem: Problem, size: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -90,7 +89,7 @@ def _draw(problem: Problem, size: int, seed: int) -> tuple[Tensor, Tensor, Tenso
     observations, actions = problem.policy_shape
     candidates = random_policies(problem, CANDIDATE_POLICIES, rng)
     states = len(problem.start)
-    at_once = max(1, _CANDIDATE_ENTRIES // (states * (states + observations * actions)))
+    at_once = max(1, _GROUP_ENTRIES // (states * (states + observations * actions)))
     discrepancies = torch.cat([Values(problem, each).discrepancy_sq() for each in candidates.split(at_once)])
     first_policy = random_policies(problem, 1, rng)[0]
     logits = torch.from_numpy(rng.normal(0, 0.5, (actions, observations, size, size)))

@@ -1,11 +1,7 @@
 """Values against λ."""
 
-from pathlib import Path
-
 import torch
 from matplotlib.figure import Figure
-
-from lambda_discrepancy.envs.errors import UsageError
 
 from .diagnosis import Diagnosis
 from .problem import observation_names
@@ -39,11 +35,3 @@ def values_figure(diagnosis: Diagnosis, title: str) -> Figure:
         figure.legend(loc="outside left center", title=heading, frameon=False)
     figure.suptitle(f"{title}, under {diagnosis.policy_name}", parse_math=False)
     return figure
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=110)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}. Give --plot another path.") from None

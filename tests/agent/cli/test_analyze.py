@@ -71,7 +71,7 @@ def test_a_gap_that_could_not_show_is_inconclusive(analyze, arguments, cause):
 
 def test_too_much_memory_is_refused_before_the_diagnosis(analyze, monkeypatch):
     monkeypatch.setattr(
-        "lambda_discrepancy.agent.exact.diagnosis.diagnose", lambda *_, **__: pytest.fail("diagnosed")
+        "lambda_discrepancy.agent.cli.analyze_model.diagnose", lambda *_, **__: pytest.fail("diagnosed")
     )
     with pytest.raises(SystemExit, match="2"):
         analyze(SIGNPOST, "--memory-bits", 7)
@@ -107,8 +107,9 @@ def test_the_plot_is_named_after_the_file_whatever_that_is_called(analyze, tmp_p
         assert image.format == "PNG"
 
 
-def test_memory_is_shown_with_the_value_gained(analyze):
-    arguments = (SIGNPOST, "--memory-bits", 1, "--seeds", 2, "--memory-steps", 400, "--seed", 3)
+def test_memory_is_shown_with_the_value_gained(analyze, monkeypatch):
+    monkeypatch.setattr("lambda_discrepancy.agent.exact.optimise.LEARNING_RATE", 0.1)
+    arguments = (SIGNPOST, "--memory-bits", 1, "--seeds", 2, "--memory-steps", 50, "--seed", 3)
     memory = analyze(*arguments, "--json")["memory"]
     assert memory["seeds"] == [3, 4] and memory["memoryless_values"] == close_to([0.45] * 2)
     assert (

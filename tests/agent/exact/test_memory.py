@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.autograd import grad
 from torch.testing import assert_close
 
-from lambda_discrepancy.agent.exact.gradients import CompiledGradients, ReferenceGradients
+from lambda_discrepancy.agent.exact.gradients import Product
 from lambda_discrepancy.agent.exact.memory import exact_value, with_memory
 from lambda_discrepancy.agent.exact.optimise import learn_memory
 from lambda_discrepancy.agent.exact.problem import Problem
@@ -74,30 +75,40 @@ def test_the_exact_value_equals_that_of_the_exact_product(size):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])
 @pytest.mark.parametrize("kind", ["noisy", "tmaze", "tiger"])
-def test_compiled_gradients_equal_autograd(kind, size):
+def test_the_gradients_equal_those_through_the_whole_product(kind, size):
     rng = np.random.default_rng(size)
     tiger = Problem.from_pomdp(read_pomdp(EXAMPLES / "tiger.POMDP"))
     problem = {"noisy": random_problem(rng), "tmaze": tmaze(), "tiger": tiger}[kind]
     observations, actions = problem.policy_shape
     memory = torch.from_numpy(distributions(rng, 2, actions, observations, size, size))
     policy = torch.from_numpy(distributions(rng, 2, observations * size, actions))
-    for gradient in ("of_discrepancy", "of_value"):
-        fast, plain = (getattr(way(problem), gradient) for way in (CompiledGradients, ReferenceGradients))
-        assert_close(fast(memory, policy), plain(memory, policy), rtol=1e-8, atol=1e-10)
+    values = Values(with_memory(problem, memory.requires_grad_()), policy.requires_grad_())
+    product = Product(problem, memory, policy.detach())
+    slow, fast = (each.discrepancy_sq() for each in (values, product))
+    assert_close(fast, slow)
+    assert_close(
+        *(grad(each.sum(), memory, retain_graph=True) for each in (fast, slow)), rtol=1e-8, atol=1e-10
+    )
+    assert_close(product.policy_gradient(), grad(values.start_value.sum(), policy)[0])
 
 
 @pytest.mark.parametrize("form", ["paper", "exact"])
-def test_a_seed_in_a_compiled_batch_ends_as_it_does_alone_with_autograd(form):
+def test_a_seed_in_a_batch_ends_as_it_does_alone(form, monkeypatch):
     problem = random_problem(np.random.default_rng(0))
     batch = learn_memory(problem, 1, [4, 5, 6], steps=20, form=form)
-    alone = learn_memory(problem, 1, [5], steps=20, form=form, compiled=False)
+    alone = learn_memory(problem, 1, [5], steps=20, form=form)
+    monkeypatch.setattr("lambda_discrepancy.agent.exact.optimise._GROUP_ENTRIES", 500)
+    assert_close(vars(learn_memory(problem, 1, [4, 5, 6], steps=20, form=form)), vars(batch))
     assert_close({name: rows[1:2] for name, rows in vars(batch).items()}, vars(alone))
     assert_close(batch.value, Values(with_memory(problem, batch.memory, form), batch.policy).start_value)
 
 
-def test_one_bit_learns_to_remember_the_signpost():
+def test_one_bit_learns_to_remember_the_signpost(monkeypatch):
+    monkeypatch.setattr("lambda_discrepancy.agent.exact.optimise.LEARNING_RATE", 0.1)
     problem = Problem.from_pomdp(read_pomdp(EXAMPLES / "signpost.POMDP"))
-    blind, learned = (learn_memory(problem, bits, range(5), steps=1000) for bits in (0, 1))
+    blind, learned = (
+        learn_memory(problem, bits, range(5), steps=steps) for bits, steps in ((0, 1), (1, 100))
+    )
     assert blind.value.tolist() == close_to([0.9 / 2] * 5)
     assert learned.value.median() > 0.85
     assert (learned.discrepancy_after / learned.discrepancy_before).median() < 0.1

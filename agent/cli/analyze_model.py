@@ -1,23 +1,61 @@
-"""A diagnosis and a learned memory, as JSON data and as text."""
+"""`analyze.py MODEL`: the closed form and a learned memory, in words or as JSON."""
 
+import json
 import math
-import textwrap
+import os
+from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from scipy import stats
 from torch import Tensor
 
-from lambda_discrepancy.envs.pomdp import POMDP
+from lambda_discrepancy.envs.pomdp import POMDP, is_pomdp_path, read_pomdp
+from lambda_discrepancy.envs.tasks import is_task
 
-from .diagnosis import PROBES, Diagnosis
-from .memory import MemoryForm, exact_value, with_memory
-from .optimise import LearnedMemory
-from .problem import Problem, observation_names
-from .values import Values
+from ..evaluation.files import write_figure
+from ..exact.diagnosis import PROBES, Diagnosis, diagnose
+from ..exact.memory import MemoryForm, exact_value, in_form, with_memory
+from ..exact.optimise import LearnedMemory, check_memory, learn_memory
+from ..exact.plot import values_figure
+from ..exact.problem import Problem, observation_names
+from ..exact.task_models import task_model
+from ..exact.values import Values
+from .analyze_text import MAX_ROWS, paragraph, table
 
-MAX_ROWS = 40
 # Less likely actions and memory states are left out of the printed memory.
 _MIN_SHOWN_CHANCE = 0.05
+
+
+def run(flags: Namespace) -> None:
+    source, seeds = flags.model, range(flags.seed, flags.seed + flags.seeds)
+    is_file = is_pomdp_path(source) or (os.path.exists(source) and not is_task(source))
+    model = read_pomdp(source) if is_file else task_model(source)
+    if flags.gamma is not None:
+        model = replace(model, discount=flags.gamma)
+    if flags.memory_bits is not None:  # Refuse now: diagnosing a large model takes a while.
+        problem = Problem.from_pomdp(model)
+        check_memory(in_form(problem, flags.memory_form), flags.memory_bits, seeds, flags.memory_steps)
+
+    diagnosis = diagnose(
+        model, tuple(flags.lambdas), flags.occupancy, flags.time_limit, flags.policy, flags.seed
+    )
+    data = diagnosis_data(diagnosis)
+    texts = [diagnosis_text(diagnosis, data, source)]
+    if flags.plot is not None:
+        image = Path(flags.plot or f"{Path(source).stem}-values.png")
+        image.parent.mkdir(parents=True, exist_ok=True)
+        write_figure(image, values_figure(diagnosis, Path(source).name))
+        data["plot"] = str(image)
+        texts.append(f"Values against lambda are drawn in {image}.")
+    if flags.memory_bits is not None:
+        options = {"steps": flags.memory_steps, "form": flags.memory_form, "progress": True}
+        learned, baseline = (learn_memory(problem, bits, seeds, **options) for bits in (flags.memory_bits, 0))
+        data["memory"] = memory_data(problem, baseline, learned, seeds, flags.memory_form)
+        texts.append(memory_text(model, data["memory"], baseline, learned))
+    print(json.dumps(data) if flags.json else "\n\n".join(texts))
 
 
 def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -52,8 +90,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
-def diagnosis_text(diagnosis: Diagnosis, source: str) -> str:
-    data = diagnosis_data(diagnosis)
+def diagnosis_text(diagnosis: Diagnosis, data: dict[str, Any], source: str) -> str:
     observations = data["shown"]["observations"]
     carriers = sorted(observations, key=lambda each: -each["share"])
     names = {0.0: "TD(0)", 1.0: "Monte Carlo"}
@@ -74,9 +111,9 @@ def diagnosis_text(diagnosis: Diagnosis, source: str) -> str:
             f"observations, discount {data['discount']:g}\n"
             f"The uniform policy is worth {_number(data['uniform_value'])}.",
             f"Values under {diagnosis.policy_name}, and each observation's share of its discrepancy:\n"
-            + _table(header, rows, "<>>>"),
-            _table(["squared discrepancy", ""], [[name, f"{x:.6g}"] for name, x in figures.items()], "<<"),
-            textwrap.fill(_verdict(diagnosis, carriers), 100, break_on_hyphens=False),
+            + table(header, rows, "<>>>"),
+            table(["squared discrepancy", ""], [[name, f"{x:.6g}"] for name, x in figures.items()], "<<"),
+            paragraph(_verdict(diagnosis, carriers)),
         ]
     )
 
@@ -146,9 +183,9 @@ def memory_text(model: POMDP, data: dict[str, Any], baseline: LearnedMemory, lea
     parts = [
         f"Learning {label} of memory took the squared discrepancy from {data['discrepancy_sq_before']:.4g}"
         f" to {data['discrepancy_sq_after']:.4g} (mean of {len(data['seeds'])} seeds).\n"
-        + _table(["start value", "mean ± s.e.", "best"], summary, "<>>"),
+        + table(["start value", "mean ± s.e.", "best"], summary, "<>>"),
         f"The best seed ({best['seed']}). Memory starts at 0:\n"
-        + _table(["observation", "memory", "action", "next memory"], rows, "<><<"),
+        + table(["observation", "memory", "action", "next memory"], rows, "<><<"),
     ]
     if not math.isclose(best["value"], best["exact_value"], rel_tol=1e-6, abs_tol=1e-9):
         parts.append(
@@ -170,17 +207,4 @@ def _number(value: float, digits: int = 6) -> str:
 def _mean(values: Tensor) -> str:
     if len(values) == 1:
         return _number(float(values[0]))
-    error = float(values.std()) / math.sqrt(len(values))
-    return f"{_number(float(values.mean()))} ± {_number(error, 2)}"
-
-
-def _table(header: list[str], rows: list[list[str]], alignments: str) -> str:
-    shown = [header, *rows[:MAX_ROWS]]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    lines = [
-        "  " + "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, alignments, widths, strict=True)).rstrip()
-        for row in shown
-    ]
-    if len(rows) > MAX_ROWS:
-        lines.append(f"  ... and {len(rows) - MAX_ROWS} more rows; --json has them all")
-    return "\n".join(lines)
+    return f"{_number(float(values.mean()))} ± {_number(stats.sem(values.numpy()), 2)}"
