@@ -84,3 +84,48 @@ class Cue(gymnasium.Env[np.ndarray, Any]):
     def _observe(self) -> np.ndarray:
         signal = [(2 * self.cue - 1) * (self.time == 0), self.time / 10, 0, 0]
         return (signal + self.np_random.normal(size=4) * [0.1, 0, 1, 1]).astype(np.float32)
+
+
+class Late(gymnasium.Env[np.ndarray, Any]):
+    """A cue at the first step is asked for `delay` steps later. Each step may also cost a little."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay: int = 250, noise: float = 1, cost: float = 0) -> None:
+        self.delay, self.noise, self.cost = delay, noise, cost
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return self._observe(2 * self.cue - 1), {}
+
+    def step(self, action: int) -> Step:
+        self.time += 1
+        ended = self.time > self.delay
+        reward = ended * (1 if action == self.cue else -1) - self.cost * self.np_random.random()
+        return self._observe(2 * (self.time == self.delay)), reward, ended, False, {}
+
+    def _observe(self, signal: int) -> np.ndarray:
+        return np.array([signal, self.noise * self.np_random.normal()], np.float32)
+
+
+class Wearing(gymnasium.Env[np.ndarray, Any]):
+    """A machine wears once it is run in, and yields less. Two noisy sensors show it. Action 1 replaces it.
+
+    Random play replaces it every few steps, long before any wear.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.age = self.time = 0
+        return self.np_random.normal(0, 0.5, 2).astype(np.float32), {}
+
+    def step(self, action: int) -> Step:
+        self.age, self.time = 0 if action else self.age + 1, self.time + 1
+        wear = min(max(self.age - 20, 0) / 40, 1)
+        reward = 1 - wear - 5 * action + self.np_random.normal(0, 0.3)
+        return self.np_random.normal(wear, 0.5, 2).astype(np.float32), reward, False, self.time == 200, {}

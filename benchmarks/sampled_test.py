@@ -38,7 +38,7 @@ HELD_OUT = {
     "Walker2d": Case("Walker2d-v5"),
     "Reacher": Case("Reacher-v5"),
     "MountainCarContinuous": Case("MountainCarContinuous-v0"),
-    "two-motors": Case(OURS + "TwoMotors"),
+    "two-motors": Case(OURS + "TwoMotors", ("limit:200",)),
     "two-motors+hide:motor": Case(OURS + "TwoMotors", ("hide:motor",)),
     "MountainCar+positions": Case("MountainCar-v0", ("positions",)),
     "CartPole+noise:0.05": Case("CartPole-v1", ("noise:0.05",)),
@@ -57,15 +57,18 @@ CASES = {
     "drifting-gravity": Case(OURS + "DriftingGravity"),
     "drifting-gain": Case(OURS + "Linear", kwargs={"gain": 0.3}),
     "cue": Case(OURS + "Cue"),
+    "late-question": Case(OURS + "Late", kwargs={"cost": 0.1}),
+    "wear": Case(OURS + "Wearing"),
     "FrozenLake": Case("FrozenLake-v1"),
     "Taxi": Case("Taxi-v4"),
     "visible-T-maze": Case("fully_observable_tmaze5.POMDP"),
     "T-maze": Case("tmaze_5", aliased=("[0 0 1 0 0]", "[0 0 0 1 0]")),
+    "Tiger": Case("tiger-alt-start.POMDP", aliased=("tiger-left", "tiger-right")),
     "4x3": Case("4x3_nonterminating.POMDP", aliased=("left", "neither")),
     "Cheese": Case("cheese.95_nonterminating.POMDP", aliased=("1", "4", "5")),
     # Two of the finite MDPs above are deterministic, and so cannot raise an alarm. These are harder.
     "rainy-Taxi": Case("Taxi-v4", steps=8000, kwargs={"is_rainy": True}),
-    "slippery-cliff": Case("CliffWalkingSlippery-v1", steps=8000),
+    "slippery-cliff": Case("CliffWalkingSlippery-v1", ("limit:200",), steps=8000),
     "short-slippery-cliff": Case("CliffWalkingSlippery-v1", ("limit:6",), steps=8000),
     **HELD_OUT,
     "untrained-memory": Case("tmaze_5", training=SMALL | {"total_steps": 1, "lr": 0}),
@@ -95,7 +98,8 @@ def measure(case: Case, folder: Path, seeds: range) -> dict[str, Any]:
     named = [{row.observation for row in result.aliased} for result in results]
     interval = binomtest(verdicts.count("detected"), len(seeds)).proportion_ci()
     return {
-        "steps": results[0].steps,
+        "played_by": Counter(result.played_by for result in results),
+        "p_values": [float(f"{result.p_value:.2g}") for result in results],
         "seeds": [seeds[0], seeds[-1]],
         **{verdict: verdicts.count(verdict) for verdict in ("detected", "not_detected", "inconclusive")},
         "detected_95_interval": [round(interval.low, 3), round(interval.high, 3)],
@@ -103,6 +107,7 @@ def measure(case: Case, folder: Path, seeds: range) -> dict[str, Any]:
         "runs_naming": Counter(name for names in named for name in sorted(names)),
         "aliased": case.aliased,
         "training_returns": returns,
+        "reasons": sorted({result.reason for result in results if result.reason}),
         "cpu_s_per_run": round((time.process_time() - began) / len(seeds), 2),
     }
 

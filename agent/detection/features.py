@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
-WAVES = 320
+COSINES = 320
 MOST_LEVELS = 32
 LEAST_RIDGE = 1e-5
 
@@ -18,18 +18,20 @@ def standardized(columns: np.ndarray) -> np.ndarray:
     return ((columns - columns.mean(axis=0)) / columns.std(axis=0)).astype(np.float32)
 
 
-def smooth_features(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A constant, the inputs, and `WAVES` random cosines of about three inputs each, at many scales."""
+def fourier_features(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A constant, the inputs, and `COSINES` random cosines of about three inputs each, at many scales."""
     inputs = standardized(inputs)
-    shape = inputs.shape[1], WAVES
-    used = rng.random(shape).argsort(axis=0) < rng.integers(1, 6, WAVES)
-    scale = np.exp(rng.uniform(np.log(0.4), np.log(2), WAVES)) / np.sqrt(used.sum(axis=0).clip(1))
-    waves = inputs @ (rng.normal(size=shape) * used * scale).astype(np.float32)
-    waves += rng.uniform(0, 2 * np.pi, WAVES).astype(np.float32)
-    # Waves blur a jump, such as the end that comes at one value of a clock.
+    shape = inputs.shape[1], COSINES
+    used = rng.random(shape).argsort(axis=0) < rng.integers(1, 6, COSINES)
+    scale = np.exp(rng.uniform(np.log(0.4), np.log(2), COSINES)) / np.sqrt(used.sum(axis=0).clip(1))
+    cosines = inputs @ (rng.normal(size=shape) * used * scale).astype(np.float32)
+    cosines += rng.uniform(0, 2 * np.pi, COSINES).astype(np.float32)
+    # Cosines blur a jump, such as the end that comes at one value of a clock.
     levels = [np.unique(column[:2000]) for column in inputs.T[:MOST_LEVELS]]
     jumps = [inputs[:, [k]] == values for k, values in enumerate(levels) if 2 < len(values) <= MOST_LEVELS]
-    return np.hstack([np.ones((len(inputs), 1), np.float32), inputs, *jumps[:8], np.cos(waves, out=waves)])
+    return np.hstack(
+        [np.ones((len(inputs), 1), np.float32), inputs, *jumps[:8], np.cos(cosines, out=cosines)]
+    )
 
 
 def sparseness(inputs: np.ndarray, train: np.ndarray) -> float:
@@ -52,11 +54,11 @@ class Regression:
         self._features, self._train, self._known = features, train, features[train]
         self._gram = _gram(self._known)
 
-    def fitter(self, waves: int | None = None, ridge: float = 1e-12) -> Callable[[np.ndarray], np.ndarray]:
-        """With the first `waves` waves of `smooth_features`, on which `ridge` weighs; else with all."""
+    def fitter(self, cosines: int | None = None, ridge: float = 1e-12) -> Callable[[np.ndarray], np.ndarray]:
+        """With the first `cosines` cosines of `fourier_features`, on which `ridge` weighs; else with all."""
         penalty = np.full(len(self._gram), ridge)
-        if waves is not None:
-            penalty = np.append(np.full(len(penalty) - WAVES, LEAST_RIDGE), penalty[:waves])
+        if cosines is not None:
+            penalty = np.append(np.full(len(penalty) - COSINES, LEAST_RIDGE), penalty[:cosines])
         size = len(penalty)
         factor = linalg.cho_factor(self._gram[:size, :size] + np.diag(len(self._known) * penalty))
 

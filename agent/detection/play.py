@@ -1,78 +1,37 @@
-"""Episodes of a random or trained policy, as arrays."""
+"""Episodes of a random policy, of a given one, or of one that is being trained."""
 
 import math
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.contract import FAILURES, env_error
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.group import env_error, reset_env
-from lambda_discrepancy.envs.observations import ContractError
+from lambda_discrepancy.envs.masks import mask_in
 
-from .symbols import Symbols
+from ..evaluation.policy import Policy
+from ..run import launch
+from .episodes import MOST_CHOICES, Episodes, Recorder
 
-if TYPE_CHECKING:
-    from ..evaluation.policy import Policy
-
-TERMINAL = -1
 DEFAULT_STEPS = 40_000
 # Steps cost more with a network or with continuous observations, each of which also tells more.
 COSTLY_STEPS, MOST_CONTINUOUS_STEPS = 10_000, 100_000
+ENOUGH_EVENTS = 40  # Episodes that end, or unusual rewards: fewer may not show what they depend on.
 
 # The uniform policy can have no discrepancy, and a very lopsided one never gets down a corridor.
 WEIGHTS = (1.0, 3.0)
-MOST_CHOICES = 256
 EXPLORATION = 0.1  # A trained policy's actions would otherwise give away what it remembers.
 BLUR = 0.1  # of a memory's spread. A cue that has faded to its last digits is as good as forgotten.
-LARGEST_REWARD = 1e100  # Squared sums of returns must fit in float64.
 
-
-@dataclass(frozen=True)
-class Track:
-    """The observations, or the memories, before and after each step, as row numbers of `vectors`."""
-
-    now: np.ndarray
-    after: np.ndarray  # TERMINAL at a termination, but not at a truncation
-    vectors: np.ndarray  # with no columns, if observations can only be told equal or unequal
-    entries: list[str] = field(default_factory=list)  # the columns' names
-    names: dict[int, str] = field(default_factory=dict)  # of the rows that were seen twice
-
-    @cached_property
-    def visits(self) -> np.ndarray:
-        return np.bincount(self.now, minlength=len(self.vectors))
-
-    @cached_property
-    def finite(self) -> bool:
-        """Whether a table serves. A float Box may well be a grid, so the values decide, not the space."""
-        return not self.vectors.size or _repeats(self.now)
-
-
-def _repeats(symbols: np.ndarray) -> bool:
-    return bool(np.mean(np.bincount(symbols)[symbols] >= 5) > 0.9)
-
-
-@dataclass(frozen=True)
-class Episodes:
-    """Episodes end to end: each array has one row per step."""
-
-    observed: Track
-    state: Track  # what is under test: `observed` itself, or an agent's memory
-    action: np.ndarray  # one-hot where discrete
-    choice: np.ndarray  # equal actions have equal numbers
-    reward: np.ndarray
-    time: np.ndarray  # steps since the reset
-
-    @property
-    def pair(self) -> np.ndarray:
-        """A code for the state with its action, or alone where actions are continuous."""
-        return self.state.now * len(self.time) + self.choice * (self.action.dtype == bool)
+MOST_TRAINED_INPUTS = 50_000  # and actions; with more, training would not be brief
+# One environment is all that there may be, so each update gets one long sequence.
+LEARNER = {"agent": "memoryless", "num_envs": 1, "rollout_steps": 250, "minibatches": 1, "lr": 0.003}
 
 
 class _RandomPolicy:
@@ -106,124 +65,64 @@ def play(
     steps: int | None,
     rng: np.random.Generator,
     labels: Sequence[str] = (),
-    policy: "Policy | None" = None,
+    policy: Policy | None = None,
     memory: bool = False,
 ) -> Episodes:
     """Take up to `steps` steps. With `memory`, the state is the policy's memory, and nothing explores."""
-    symbols, explorer = Symbols(env.observation_space, labels), _RandomPolicy(env.action_space, rng)
-    budget = steps or (COSTLY_STEPS if policy else DEFAULT_STEPS)
-    longest = math.isqrt(4 * budget)  # A larger budget buys both longer episodes and more of them.
-    seed = int(rng.integers(2**31))
-    rows = np.empty((budget, 6))
-    actions: list[np.ndarray] = []
+    # Random play is cut short, which buys many episodes. Training comes after it, and plays whole ones.
+    longest = _longest(steps or DEFAULT_STEPS) if policy else math.isqrt(4 * (steps or COSTLY_STEPS))
+    recorder, explorer = Recorder(env, longest, labels), _RandomPolicy(env.action_space, rng)
     memories: list[np.ndarray] = []
 
-    def see(observation: Any, mask: Any) -> tuple[int, int, Any]:
-        symbol = symbols.number(observation)
-        wish = policy.act(observation, mask) if policy else None
-        if policy and memory:
+    def choose(observation: Any, info: dict[str, Any]) -> Any:
+        if policy is None:
+            return explorer.act(mask_in(info))
+        action = policy.act(observation, mask_in(info))
+        if memory:
             memories.append(policy.memory())
-        return symbol, len(memories) - 1, wish
+        return action if memory or rng.random() > EXPLORATION else explorer.act(mask_in(info))
 
     def is_enough(step: int) -> bool:
-        if step == COSTLY_STEPS and steps is None:
-            return bool(symbols.entries) and len(symbols) > step / 3
-        if step == MOST_CONTINUOUS_STEPS:
-            return memory or (bool(symbols.entries) and not _repeats(rows[:step, 0].astype(int)))
-        return False
+        if policy and not steps:
+            return step >= COSTLY_STEPS and recorder.ends >= ENOUGH_EVENTS
+        checked = step == (MOST_CONTINUOUS_STEPS if steps else COSTLY_STEPS)
+        return checked and (memory or not recorder.episodes().observed.finite)
 
-    step = time = 0
+    seed, step, over = int(rng.integers(2**31)), 0, True
     try:
-        with _global_streams(seed):
-            for step in range(budget):
-                if is_enough(step):
-                    break
-                if step == budget // 20:
-                    longest = min(longest, _settling_time(rows[:step], actions) or longest)
-                if step == 200 and not (steps or policy) and len(symbols) > step / 3:
-                    longest //= 2  # Little repeats, so expect the smaller budget.
-                if time == 0:
-                    observation, info = reset_env(env, None if step else seed)
-                    if policy:
-                        policy.reset()
-                    symbol, state, wish = see(observation, info.get("action_mask"))
-                own = policy and (memory or rng.random() > EXPLORATION)
-                action = wish if own else explorer.act(info.get("action_mask"))
-                actions.append(np.array(action).ravel())  # a copy, which the environment cannot change
-                observation, reward, terminated, truncated, info = _step(env, action)
-                before = symbol, state
-                symbol = state = TERMINAL
-                if not terminated:
-                    symbol, state, wish = see(observation, info.get("action_mask"))
-                rows[step] = before[0], symbol, before[1], state, time, _finite(reward)
-                time = 0 if terminated or truncated or time + 1 >= longest else time + 1
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise env_error(f"the environment, step {step + 1}", error) from None
-    rows = rows[: len(actions)]
-    now, after, state_now, state_after, times = rows[:, :5].T.astype(np.int64)
-    vectors = np.array(symbols.vectors) if symbols.entries else np.empty((len(symbols), 0))
-    observed = tested = Track(now, after, vectors, symbols.entries, symbols.names)
-    if memory:
-        vectors = np.array(memories)
-        noise = rng.normal(0, BLUR * vectors.var(axis=0).mean() ** 0.5, vectors.shape)
-        tested = Track(state_now, state_after, vectors + noise)
-    return Episodes(observed, tested, *_encode(np.array(actions), env.action_space), rows[:, 5], times)
+        while step < (steps or DEFAULT_STEPS) and not is_enough(step):
+            if step == 10 * longest and not policy:  # or absorbing states would eat the budget
+                recorder.cut_when_absorbed()
+            step += 1
+            if over:
+                if policy:
+                    policy.reset()
+                action = choose(*recorder.reset(seed=seed if step == 1 else None))
+            observation, _, terminated, truncated, info = recorder.step(action)
+            over = terminated or truncated
+            if not over or (memory and not terminated):
+                action = choose(observation, info)
+    except FAILURES as error:
+        raise env_error(f"the environment, step {step}", error) from None
+    if not memory:
+        return recorder.episodes()
+    vectors = np.array(memories)
+    return recorder.episodes(vectors + rng.normal(0, BLUR * vectors.var(axis=0).mean() ** 0.5, vectors.shape))
 
 
-def _encode(actions: np.ndarray, space: gymnasium.Space[Any]) -> tuple[np.ndarray, np.ndarray]:
-    choice = np.unique(actions, axis=0, return_inverse=True)[1].ravel()
-    if isinstance(space, gymnasium.spaces.Box):
-        return actions.astype(np.float32), choice
-    return np.hstack([part[:, None] == commonest(part, MOST_CHOICES) for part in actions.T]), choice
+def train(env: gymnasium.Env[Any, Any], steps: int, seed: int, labels: Sequence[str] = ()) -> Episodes:
+    """The steps on which a memoryless agent learns. In an MDP they pass the test, as any policy's do."""
+    recorder = Recorder(env, _longest(steps), labels)
+    if recorder.symbols.size + gymnasium.spaces.flatdim(env.action_space) > MOST_TRAINED_INPUTS:
+        raise UsageError(f"it would have over {MOST_TRAINED_INPUTS:,} inputs and actions.")
+    settings = {"env": lambda: recorder, "total_steps": steps, "seed": seed, "device": "cpu", "threads": 1}
+    with TemporaryDirectory() as folder:
+        outcome = launch.start(LEARNER | settings | {"checkpoint_every": steps}, Path(folder), quiet=True)
+    if outcome.signal:
+        signal.raise_signal(outcome.signal)
+    return recorder.episodes()
 
 
-def commonest(numbers: np.ndarray, most: int) -> np.ndarray:
-    values, counts = np.unique(numbers, return_counts=True)
-    return values[np.argsort(-counts, kind="stable")[:most]]
-
-
-def _settling_time(rows: np.ndarray, actions: list[np.ndarray]) -> int | None:
-    """A generous bound on when anything last happens, so that absorbing states do not eat the budget."""
-    now, after, _, _, time, reward = rows.T
-    if (time == 0).sum() < 4 or (after == TERMINAL).any():
-        return None
-    codes = np.unique(np.column_stack([now, actions]), axis=0, return_inverse=True)[1].ravel()
-    order = np.argsort(codes, kind="stable")
-    eventful = after != now  # A new observation is an event.
-    # So is a reward that differs from the last one for the same observation and action, or a new action.
-    eventful[order[1:]] |= (np.diff(codes[order]) == 0) & (np.diff(reward[order]) != 0)
-    eventful |= np.bincount(codes)[codes] == 1
-    return 4 * int(time[eventful].max()) + 4 if eventful.any() else None
-
-
-@contextmanager
-def _global_streams(seed: int) -> Iterator[None]:
-    """Many environments draw from the global streams instead of their own."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-
-
-def _step(env: gymnasium.Env[Any, Any], action: Any) -> tuple[Any, ...]:
-    result = env.step(action)
-    if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
-        raise ContractError("step() must return (observation, reward, terminated, truncated, info)")
-    return result
-
-
-def _finite(reward: Any) -> float:
-    value = reward if isinstance(reward, float | int) else np.asarray(reward, float).item()
-    if not math.isfinite(value):
-        raise ContractError(f"reward is {value}")
-    if abs(value) > LARGEST_REWARD:
-        raise UsageError(
-            f"a reward of {value:g} is past the limit of {LARGEST_REWARD:g}. Scale rewards down."
-        )
-    return value
+def _longest(steps: int) -> int:
+    """Longer episodes would be too few to test, so they are cut."""
+    return max(steps // ENOUGH_EVENTS, math.isqrt(4 * steps))

@@ -1,24 +1,23 @@
 """A test of whether an environment hides state, from episodes alone. docs/hidden-state.md explains it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 
-from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.contract import close_env
+from lambda_discrepancy.envs.errors import RunError, UsageError
+from lambda_discrepancy.envs.global_streams import global_streams
 from lambda_discrepancy.envs.registry import EnvRecipe, find_task, make_env, recipe_for
 
-from .clues import Clue
-from .history import Finding, search
-from .play import DEFAULT_STEPS, TERMINAL, Episodes, play
+from ..evaluation.policy import Policy
+from .episodes import TERMINAL, Episodes
+from .history import Effect, search
+from .play import DEFAULT_STEPS, ENOUGH_EVENTS, MOST_CONTINUOUS_STEPS, play, train
 from .values import Estimate, measure_gap
-
-if TYPE_CHECKING:
-    from ..evaluation.policy import Policy
 
 Verdict = Literal["detected", "not_detected", "inconclusive"]
 
@@ -26,14 +25,13 @@ MOST_STEPS = 5_000_000
 DEFAULT_DISCOUNT = 0.99
 LEVEL = 0.05
 GAP_SHARE = 0.2  # of the level, with finite observations; the search of the past has the rest
-ENOUGH = 0.9  # of the gain from history
 MINOR = 0.25  # of the largest effect; smaller ones have no say in how many frames are enough
 
 FEWEST_STEPS = 1000  # for any verdict
-# "not_detected" needs this many unusual rewards, and steps that are not their episode's first.
-FEWEST_REWARDS = 10
-FEWEST_COMPARED = 2000
-FEWEST_TRIES = 5
+FEWEST_TRAINING_STEPS = 40_000
+# "not_detected" needs this many steps that are not their episode's first, and whose action was tried often.
+FEWEST_COMPARED, FEWEST_TRIES = 2000, 5
+MOST_CUT = 0.25  # the share of the steps that may lie in episodes whose end was not seen
 
 
 @dataclass(frozen=True)
@@ -44,18 +42,6 @@ class Aliased:
 
 
 @dataclass(frozen=True)
-class Effect:
-    """An outcome that the past helps to predict, with held-out root mean square errors in its own units."""
-
-    outcome: str
-    observation: str | None  # None for continuous observations
-    error: float
-    error_with_history: float
-    clues: list[str]  # the most telling first
-    frames: int | None  # that hold nine tenths of the gain; None if the longest window does not
-
-
-@dataclass(frozen=True)
 class SampledResult:
     verdict: Verdict
     reason: str | None  # why it is inconclusive, and the cure
@@ -63,6 +49,7 @@ class SampledResult:
     episodes: int
     observations: int
     discount: float
+    played_by: str = "a random memoryless policy"  # in the episodes that all these figures describe
     p_value: float = 1.0  # on which the verdict rests
     discrepancy_p_value: float = 1.0
     discrepancy_sq: float = 0.0
@@ -80,45 +67,85 @@ def sampled_test(
     seed: int = 0,
     discount: float | None = None,
     labels: Sequence[str] = (),
-    policy: "Policy | None" = None,
+    policy: Policy | None = None,
     memory: bool = False,
 ) -> SampledResult:
-    """Play `policy`, or a random one, and test whether the past tells what the observation does not.
+    """Test whether the past tells what the observation does not.
 
+    `policy` plays; or else a random one does and, if that shows nothing, a memoryless agent as it learns.
     `env` is an environment, or what `train` takes. With `memory`, test the policy's memory in place of the
     observation. `labels` names the entries of a one-hot observation.
     """
+    options = steps, seed, discount, labels, policy, memory
     if isinstance(env, str) or callable(env):
-        return examine(recipe_for(env), discount, steps=steps, seed=seed, policy=policy, memory=memory)
+        return examine(recipe_for(env), *options)
+    return examine(recipe_for(lambda: env), *options, close=False)
+
+
+def examine(
+    recipe: EnvRecipe,
+    steps: int | None = None,
+    seed: int = 0,
+    discount: float | None = None,
+    labels: Sequence[str] = (),
+    policy: Policy | None = None,
+    memory: bool = False,
+    close: bool = True,
+) -> SampledResult:
+    """The test, with a built-in task's or .POMDP file's own discount and names."""
     if steps is not None and not 1 <= steps <= MOST_STEPS:
         raise UsageError(f"--steps must be from 1 to {MOST_STEPS:,}, not {steps}.")
     if seed < 0:
         raise UsageError(f"--seed must be 0 or more, not {seed}.")
     if memory and policy is None:
         raise UsageError("memory=True tests a policy's memory. Pass policy=load_policy(RUN) too.")
+    if task := find_task(recipe):
+        discount = task.discount if discount is None else discount
+        # Only these wrappers leave a one-hot observation's entries where they were.
+        if not labels and all(spec.startswith(("flicker", "delay", "limit")) for spec in recipe.wraps):
+            labels = task.names.get("states" if recipe.kwargs.get("privileged") else "observations", ())
     # An MDP has no gap at any discount. At 0 nothing has one, and at 1 values need not exist.
     if discount is None or not 0 < discount < 1:
         discount = DEFAULT_DISCOUNT
+
     rng = np.random.default_rng(seed)
-    episodes = play(env, steps, rng, labels, policy, memory)
-    steps, names = len(episodes.time), episodes.state.names
+    with global_streams(seed % 2**32), ExitStack() as stack:
+        env = make_env(recipe)
+        if close:
+            stack.callback(close_env, env)
+        episodes = play(env, steps, rng, labels, policy, memory)
+        if policy:
+            return replace(judge(episodes, discount, rng), played_by="the given policy")
+        first = judge(episodes, discount, rng, looks=2)
+        if first.verdict == "detected" or first.steps < FEWEST_COMPARED:
+            return first
+        try:
+            episodes = train(env, max(first.steps, FEWEST_TRAINING_STEPS), int(rng.integers(2**31)), labels)
+        except (UsageError, RunError) as error:
+            reason = f"Random play shows nothing, and no agent could be trained to look further: {error}"
+            return replace(first, verdict="inconclusive", reason=reason)
+    second = judge(episodes, discount, rng, looks=2)
+    p_value = min(first.p_value, second.p_value)
+    return replace(second, played_by="a memoryless agent in training", p_value=p_value)
+
+
+def judge(episodes: Episodes, discount: float, rng: np.random.Generator, looks: int = 1) -> SampledResult:
+    """The verdict on one set of episodes. The level is shared among `looks` such sets."""
+    steps = len(episodes.time)
     counts = steps, int((episodes.time == 0).sum()), len(episodes.observed.vectors), discount
     if steps < FEWEST_STEPS:
         return SampledResult("inconclusive", f"{steps} steps are too few. {_more(steps)}", *counts)
 
-    gap = measure_gap(episodes, discount, rng)
-    findings = search(episodes, gap.values, rng)
-    gap_share = GAP_SHARE * episodes.state.finite
-    findings = [replace(each, p_value=each.p_value / (1 - gap_share)) for each in findings]
-    p_value = min([1.0, gap.p_value / gap_share if gap_share else 1.0, *(each.p_value for each in findings)])
-    found = sorted((each for each in findings if each.p_value <= LEVEL), key=lambda each: -each.share)
-    aliased: dict[int, Aliased] = {}
-    for each in sorted(found, key=lambda each: each.p_value):
-        if each.symbol is not None:
-            aliased.setdefault(
-                each.symbol, Aliased(names[each.symbol], _telling(each)[0].source, each.p_value)
-            )
-    frames: list[Any] = [_frames(each) for each in found if each.share >= MINOR * found[0].share]
+    gap, gap_share = measure_gap(episodes, discount, rng), GAP_SHARE * episodes.state.finite
+    effects = search(episodes, gap.values, (1 - gap_share) / looks, rng)
+    by_gap = gap.p_value * looks / gap_share if gap_share else 1.0
+    p_value = min([1.0, by_gap, *(each.p_value for each in effects)])
+    effects = sorted((each for each in effects if each.p_value <= LEVEL), key=lambda each: -each.share)
+    aliased: dict[str, Aliased] = {}
+    for each in sorted(effects, key=lambda each: each.p_value):
+        if each.observation is not None:
+            aliased.setdefault(each.observation, Aliased(each.observation, each.clues[0], each.p_value))
+    frames: list[Any] = [each.frames for each in effects if each.share >= MINOR * effects[0].share]
     # A small p-value is sound however thin the data. A large one means something only if there was enough.
     reason = None if p_value <= LEVEL else _shortfall(episodes)
     return SampledResult(
@@ -131,72 +158,34 @@ def sampled_test(
         shuffled_discrepancy_sq=gap.shuffled_square,
         aliased=list(aliased.values()),
         values=gap.estimates,
-        effects=[
-            Effect(
-                each.outcome,
-                None if each.symbol is None else names[each.symbol],
-                each.error,
-                each.error_with_history,
-                [str(clue) for clue in _telling(each)],
-                _frames(each),
-            )
-            for each in found
-        ],
+        effects=effects,
         frames=max(frames) if frames and None not in frames else None,
     )
 
 
-def examine(recipe: EnvRecipe, discount: float | None = None, **options: Any) -> SampledResult:
-    """The test, with a built-in task's or .POMDP file's own discount and names."""
-    task = find_task(recipe)
-    env = make_env(recipe)
-    try:
-        labels: Sequence[str] = ()
-        # Only these wrappers leave a one-hot observation's entries where they were.
-        if task and all(spec.startswith(("flicker", "delay", "limit")) for spec in recipe.wraps):
-            labels = task.names.get("states" if recipe.kwargs.get("privileged") else "observations", ())
-        if discount is None and task:
-            discount = task.discount
-        return sampled_test(env, discount=discount, labels=labels, **options)
-    finally:
-        with suppress(Exception):  # A failure here would hide the result, or the error that ended the run.
-            env.close()
-
-
-def _telling(finding: Finding) -> list[Clue]:
-    clues = sorted(finding.clues, key=lambda clue: -finding.clues[clue])
-    return [clue for clue in clues if finding.clues[clue] >= 0.1 * finding.clues[clues[0]]]
-
-
-def _frames(finding: Finding) -> int | None:
-    """The fewest frames, the present one included, that hold enough of the gain; None if no window does."""
-    gains: dict[int | None, float] = defaultdict(float)
-    for clue, gain in finding.clues.items():
-        gains[clue.lag] += gain
-    held = 0.0
-    for lag in sorted(filter(None, gains)):
-        held += gains[lag]
-        if held >= ENOUGH * sum(gains.values()):
-            return lag + 1
-    return None
-
-
-def _more(steps: int) -> str:
-    if steps == MOST_STEPS:
+def _more(steps: int, finite: bool = True) -> str:
+    most = MOST_STEPS if finite else MOST_CONTINUOUS_STEPS
+    if steps >= most:
         return "Try a smaller version of the task."
-    return f"Try --steps {min(max(10 * steps, DEFAULT_STEPS), MOST_STEPS)}."
+    return f"Try --steps {min(max(10 * steps, DEFAULT_STEPS), most)}."
 
 
 def _shortfall(episodes: Episodes) -> str | None:
     """Why the data could not have shown hidden state, if that is so."""
     state, steps, later = episodes.state, len(episodes.time), episodes.time > 0
-    more = _more(steps)
+    more, cut = _more(steps, state.finite), episodes.time[episodes.cut] + 1
+    if cut.sum() > MOST_CUT * steps:
+        return (
+            f"{len(cut)} episodes had not ended after {cut[0]:,} steps, so what comes later was not tested. "
+            f"If they never end, give them the limit that you train with (--wrap limit:N). {more}"
+        )
+    if (ends := episodes.ended.sum()) < ENOUGH_EVENTS:
+        return f"Only {ends} episodes ended. {more}"
     rewards, counts = np.unique(episodes.reward, return_counts=True)
     usual = rewards[counts.argmax()] + 0.0  # never -0
     # Where every step pays the same, it is an early end that makes one episode worth more than another.
     telling = int(((episodes.reward != usual) | ((state.after == TERMINAL) & (usual != 0))).sum())
-    # Only continuous observations are tested in full without the help of rewards.
-    if telling < FEWEST_REWARDS and (state.finite or state is not episodes.observed):
+    if telling < ENOUGH_EVENTS:
         if telling:
             return f"Only {telling} of the steps brought anything but the usual reward of {usual:g}. {more}"
         seen = f"Every step paid {usual:g} and no episode terminated" if usual else "No reward was seen"

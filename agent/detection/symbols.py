@@ -1,14 +1,15 @@
-"""Number the distinct observations of an environment, and keep their entries."""
+"""Number the observations that an agent can tell apart, and name them for the user."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
+from lambda_discrepancy.envs.observations import ObservationEncoder
 
 LONGEST_NAME = 40
 MOST_ENTRIES = 1024
@@ -17,50 +18,44 @@ MOST_IMAGES = 1000  # new ones, before they must begin to repeat
 
 class Symbols:
     def __init__(self, space: spaces.Space[Any], labels: Sequence[str] = ()) -> None:
+        self.numbers: dict[float | bytes, int] = {}
+        self.sequence: list[int] = []  # the number of each observation so far
         self.names: dict[int, str] = {}  # of those that have been seen twice
-        self.vectors: list[np.ndarray] = []
-        self.entries: list[str] = []  # none, if observations can only be told equal or unequal
-        self._taken: set[str] = set()
-        self._space = space
-        self._labels = labels
-        self._numbers: dict[Hashable, int] = {}
-        self._met = 0
-        # A Discrete space may number billions of states, too many to check by way of a one-hot vector.
+        self.vectors: list[np.ndarray] = []  # of each number, as the agent's input
+        self.entries: list[str] = []  # their names; none, if observations can only be told equal or unequal
+        self._space, self._labels, self._taken = space, labels, set[str]()
+        # A Discrete space may number billions of states, too many for a one-hot vector.
         self._encoder = None if isinstance(space, spaces.Discrete) else ObservationEncoder(space)
-        if self._encoder and not self._encoder.images and self._encoder.size <= MOST_ENTRIES:
-            self.entries = _entries(space, "observation")
+        self.size = self._encoder.size if self._encoder else spaces.flatdim(space)
+        if self._encoder and not self._encoder.images and self.size <= MOST_ENTRIES:
+            self.entries = [each for leaf in self._encoder.fields for each in _entries(leaf.space, leaf.name)]
 
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def number(self, observation: Any) -> int:
-        self._met += 1
-        key = _key(observation)
-        number = self._numbers.get(key)
-        if number is None:
-            self._keep(observation)
-            number = self._numbers[key] = len(self)
+    def add(self, observation: Any) -> None:
+        key: float | bytes
+        if self._encoder:
+            self._encoder.write(observation, vector := np.empty(self.size, np.float32))
+            key = hashlib.sha256(vector + 0).digest()  # Adding zero turns -0.0 into 0.0.
+        else:
+            key = np.asarray(observation).item()
+        if (number := self.numbers.get(key)) is None:
+            number = self.numbers[key] = len(self.numbers)
+            if self._encoder:
+                self._encoder.require_finite(vector)
+                self._keep(vector)
+            elif observation % 1 or int(observation) not in self._space:
+                raise ContractError(f"observation is {observation}, outside {self._space}")
         elif number not in self.names:
             name = _name(self._space, observation, self._labels)
             if len(name) > LONGEST_NAME:
                 name = name[:LONGEST_NAME] + "..."
             self.names[number] = f"#{number} {name}" if "..." in name or name in self._taken else name
             self._taken.add(name)
-        return number
+        self.sequence.append(number)
 
-    def _keep(self, observation: Any) -> None:
-        if self._encoder is None:
-            value = _key(observation)
-            whole = isinstance(value, int | np.integer) or (isinstance(value, float) and value.is_integer())
-            if not (whole and int(observation) in self._space):
-                raise ContractError(f"observation is {observation}, outside {self._space}")
-            return
-        encoded = np.empty(self._encoder.size, np.float32)
-        self._encoder.write(observation, encoded)
-        self._encoder.require_finite(encoded)
+    def _keep(self, vector: np.ndarray) -> None:
         if self.entries:
-            self.vectors.append(encoded)
-        elif len(self) > max(MOST_IMAGES, self._met / 2):
+            self.vectors.append(vector)
+        elif len(self.numbers) > max(MOST_IMAGES, len(self.sequence) / 2):
             raise UsageError(
                 f"the sampled test does not apply to images, or to over {MOST_ENTRIES:,} entries, unless "
                 "they repeat. Test a vector of features, or train with --agent memoryless and with "
@@ -69,33 +64,13 @@ class Symbols:
 
 
 def _entries(space: spaces.Space[Any], name: str) -> list[str]:
-    """A name for each entry of the encoded observation."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        keys: Any = sorted(space.spaces, key=str) if isinstance(space, spaces.Dict) else range(len(space))
-        return [entry for key in keys for entry in _entries(space[key], f"{name}[{key!r}]")]
-    if space.dtype is None or space.dtype.kind == "U":
-        return []
+    """A name for each entry that encodes one leaf of the observation."""
     if isinstance(space, spaces.Discrete):
         return [f"{name}={space.start + value}" for value in range(space.n)]
     if isinstance(space, spaces.MultiDiscrete):
         parts = enumerate(zip(space.start.ravel(), space.nvec.ravel(), strict=True))
         return [f"{name}[{part}]={start + value}" for part, (start, count) in parts for value in range(count)]
     return [f"{name}[{entry}]" for entry in range(spaces.flatdim(space))]
-
-
-def _key(value: Any) -> Hashable:
-    """Equal for equal values, whatever their types, and short even for an image."""
-    if isinstance(value, int | np.integer | str):
-        return value
-    if isinstance(value, dict):
-        return frozenset((name, _key(part)) for name, part in value.items())
-    if isinstance(value, tuple):
-        return tuple(map(_key, value))
-    array = np.asarray(value)
-    if array.ndim == 0:
-        return array.item()
-    data = np.add(array, 0.0, dtype=np.float64).tobytes()  # Adding zero turns -0.0 into 0.0.
-    return data if len(data) <= 256 else hashlib.sha256(data).digest()
 
 
 def _name(space: spaces.Space[Any], value: Any, labels: Sequence[str] = ()) -> str:

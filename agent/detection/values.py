@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lgmres
 
-from .features import WAVES, orthonormal, smooth_features
-from .play import TERMINAL, Episodes
+from .episodes import TERMINAL, Episodes
+from .features import COSINES, fourier_features, orthonormal
 
 SHUFFLES, SHUFFLES_FOR_SIZE = 199, 19
 FEWEST_VISITS = 20  # for an observation to count
@@ -58,11 +58,11 @@ def measure_gap(episodes: Episodes, discount: float, rng: np.random.Generator) -
         weight = np.isin(owner, common) / state.visits[owner] / max(1, len(common))
     else:
         after = state.after
-        features = orthonormal(smooth_features(state.vectors, rng)[:, : -WAVES // 2])
+        features = orthonormal(fourier_features(state.vectors, rng)[:, : -COSINES // 2])
         now = features[state.now].astype(float)
         system = now.T @ (now - discount * features[after] * going[:, None])
         values = features @ np.linalg.solve(system + 1e-4 * np.eye(len(system)), now.T @ reward)
-        basis = orthonormal(smooth_features(np.hstack([state.vectors[state.now], episodes.action]), rng))
+        basis = orthonormal(fourier_features(np.hstack([state.vectors[state.now], episodes.action]), rng))
         weight = np.full(basis.shape[1], 1 / len(reward))
 
     def gaps_of(successor: np.ndarray, shuffles: int) -> np.ndarray:

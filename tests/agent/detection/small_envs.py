@@ -4,6 +4,15 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from lambda_discrepancy.agent.detection.play import play
+from lambda_discrepancy.agent.detection.sampled import judge
+
+
+def random_look(env, steps, seed=0, discount=0.99):
+    """The test on random play alone, which spares the training."""
+    rng = np.random.default_rng(seed)
+    return judge(play(env, steps, rng), discount, rng)
+
 
 class Corridor(gymnasium.Env):
     """The T-maze walked straight: blue 0 or red 1, five grey cells 2, the junction 3, worth 4 or -0.1."""

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import lambda_discrepancy as ld
 from benchmarks.hidden_state_tasks import Cue, Linear, TwoMotors
-from tests.agent.detection.small_envs import Corridor
+from tests.agent.detection.small_envs import Corridor, random_look
 
 
 class Echo(gymnasium.Env):
@@ -54,9 +54,9 @@ def test_the_errors_the_clue_and_the_frames_of_a_late_action():
     assert effect.error_with_history == pytest.approx(0.1, abs=0.04)
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", TwoMotors, lambda: Linear(tails=1), Echo(0)])
+@pytest.mark.parametrize("env", [gymnasium.make("Pendulum-v1"), TwoMotors(), Linear(tails=1), Echo(0)])
 def test_an_mdp_raises_no_alarm(env):
-    assert ld.sampled_test(env, steps=3000).verdict == "not_detected"
+    assert random_look(env, 3000).p_value > 0.05
 
 
 def test_a_cue_is_traced_to_its_entry_and_its_step():

@@ -11,7 +11,7 @@ from lambda_discrepancy.agent.detection.play import play
 from lambda_discrepancy.agent.detection.sampled import sampled_test
 from lambda_discrepancy.agent.detection.values import measure_gap
 from lambda_discrepancy.envs.errors import EnvError, UsageError
-from tests.agent.detection.small_envs import Clock, Corridor, Hub, RandomMDP, Scored
+from tests.agent.detection.small_envs import Clock, Corridor, Hub, RandomMDP, Scored, random_look
 
 
 def rng(seed=0):
@@ -34,7 +34,7 @@ def test_the_hand_worked_t_maze():
     assert {row.observation for row in result.values[:2]} == {"0", "1"}
     clues = {row.observation: row.clue for row in result.aliased}
     assert set(clues) == {"2", "3"}
-    assert clues["3"] in ("whether and when 0 was seen", "whether and when 1 was seen")
+    assert clues["3"].startswith(("whether 0 was seen", "whether 1 was seen"))
 
 
 def test_monte_carlo_values_are_the_mean_returns_of_whole_episodes():
@@ -51,7 +51,7 @@ def test_monte_carlo_values_are_the_mean_returns_of_whole_episodes():
     ids=["short-limit", "rare-observations-and-rewards", "masked-and-endless"],
 )
 def test_p_values_are_uniform_in_an_mdp(env):
-    results = [sampled_test(env, steps=1000, seed=seed) for seed in range(25)]
+    results = [random_look(env, steps=1000, seed=seed) for seed in range(25)]
     assert sum(result.verdict == "detected" for result in results) <= 3
     assert np.mean([result.discrepancy_p_value for result in results]) == pytest.approx(0.5, abs=0.17)
     assert not any(result.aliased for result in results)
@@ -59,13 +59,13 @@ def test_p_values_are_uniform_in_an_mdp(env):
 
 def test_rare_successors_do_not_betray_a_time_limit():
     for seed in range(2):
-        assert sampled_test(Hub(), steps=12_000, seed=seed).verdict != "detected"
+        assert random_look(Hub(), steps=12_000, seed=seed).verdict != "detected"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_rounding_in_a_running_score_is_not_hidden_state(dtype):
-    scored = sampled_test(Scored(RandomMDP(limit=50), dtype), steps=4000)
-    exact = sampled_test(TransformReward(RandomMDP(limit=50), lambda reward: reward - 0.1), steps=4000)
+    scored = random_look(Scored(RandomMDP(limit=50), dtype), steps=4000)
+    exact = random_look(TransformReward(RandomMDP(limit=50), lambda reward: reward - 0.1), steps=4000)
     assert scored.verdict == exact.verdict == "not_detected"
 
 
@@ -75,22 +75,24 @@ def test_rewards_whose_squares_would_overflow_are_refused():
 
 
 def test_the_seed_reaches_the_global_streams_and_the_callers_are_restored():
-    env = TransformReward(Corridor(), lambda reward: np.random.random() + random.random())
+    def noisy():
+        scale = np.random.random()
+        return TransformReward(Corridor(), lambda reward: scale * np.random.random() + random.random())
+
     state = random.getstate()
-    first = play(env, 100, rng()).reward
+    first = sampled_test(noisy, steps=1000)
     assert random.getstate() == state
     np.random.random(), random.random()
-    assert play(env, 100, rng()).reward.tolist() == first.tolist()
+    assert sampled_test(noisy, steps=1000) == first != sampled_test(noisy, steps=1000, seed=1)
 
 
 def test_a_markov_observation_is_not_named_when_others_are_aliased():
     merged = TransformObservation(RandomMDP(ending=0.05), lambda state: min(state, 3), spaces.Discrete(4))
-    for seed in range(2):
-        assert [row.observation for row in sampled_test(merged, seed=seed).aliased] == ["3"]
+    assert [row.observation for row in sampled_test(merged).aliased] == ["3"]
 
 
 def test_a_time_limit_is_not_hidden_state_but_an_unseen_countdown_is():
-    truncating = sampled_test(Clock(5, terminates=False, noise=0.1), steps=4000, discount=0.9)
+    truncating = random_look(Clock(5, terminates=False, noise=0.1), steps=4000, discount=0.9)
     assert truncating.verdict == "not_detected"
     assert (truncating.values[0].td, truncating.values[0].monte_carlo) == pytest.approx((10, 10), abs=0.1)
     for length in 5, 40:
@@ -102,13 +104,13 @@ def test_a_time_limit_is_not_hidden_state_but_an_unseen_countdown_is():
 
 @pytest.mark.parametrize("discount", [1.0, 0.0, None])
 def test_endless_episodes_get_a_usable_discount(discount):
-    result = sampled_test(Clock(None, noise=0.1), steps=3000, discount=discount)
+    result = sampled_test(Clock(None, noise=0.1), steps=1900, discount=discount)
     assert result.discount == 0.99
     assert result.values[0].td == pytest.approx(100, abs=1)
 
 
 def test_a_deterministic_mdp_has_no_gap_at_all():
-    result = sampled_test(gymnasium.make("CliffWalking-v1"), steps=5000)
+    result = random_look(gymnasium.make("CliffWalking-v1", max_episode_steps=100), 5000)
     assert (result.verdict, result.discrepancy_sq, result.p_value) == ("not_detected", 0, 1)
 
 
@@ -126,7 +128,7 @@ def test_an_absorbing_state_does_not_eat_the_budget():
             observation, reward, *_ = super().step(action)
             return observation, reward - 1, False, False, {}
 
-    assert play(Stuck(), 40_000, rng()).time[2000:].max() < 40
+    assert play(Stuck(), 10_000, rng()).time[2000:].max() < 20
     assert play(RandomMDP(), 10_000, rng()).time.max() == 199
 
 
@@ -135,16 +137,18 @@ def test_an_absorbing_state_does_not_eat_the_budget():
     [
         (Corridor(), 1, "too few"),
         (Corridor(), 999, "too few"),
-        (RandomMDP(paying=0), 4000, "No reward was seen"),
-        (RandomMDP(paying=0.001), 4000, "but the usual reward of 0"),
-        (Clock(None), 4000, "Every step paid 1"),
+        (RandomMDP(paying=0, limit=50), 4000, "No reward was seen"),
+        (RandomMDP(paying=0.005, limit=50), 4000, "but the usual reward of 0"),
+        (Clock(50, terminates=False), 4000, "Every step paid 1"),
+        (Clock(None, noise=1), 4000, "had not ended after 126 steps"),
+        (Clock(120, terminates=False, noise=1), 4000, "Only 33 episodes ended"),
         (Clock(1, noise=1), 4000, "lasts one step"),
         (Clock(1, terminates=False, noise=1), 4000, "lasts one step"),
-        (RandomMDP(states=3000), 4000, "different observations"),
+        (RandomMDP(states=3000, limit=50), 4000, "different observations"),
     ],
 )
 def test_inconclusive(env, steps, reason):
-    result = sampled_test(env, steps=steps)
+    result = random_look(env, steps)
     assert result.verdict == "inconclusive"
     assert reason in result.reason
 

@@ -1,4 +1,4 @@
-"""Clues: numbers that each step could have worked out from its episode's past."""
+"""Predictors: numbers that each step could have worked out from its episode's past."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
+from .episodes import TERMINAL, Episodes, commonest
 from .features import standardized
-from .play import TERMINAL, Episodes, commonest
 
 WINDOWS = ((1,), (2,), (3, 4), (5, 6, 7, 8), tuple(range(9, 16)))
 MOST_FRAMES = WINDOWS[-1][-1] + 1
@@ -17,17 +17,17 @@ STEP_COUNT = "the number of steps taken"
 
 
 @dataclass(frozen=True)
-class Clue:
+class Predictor:
     source: str
     lag: int | None = None  # 0 for a summary of the episode so far
 
     def __str__(self) -> str:
         if not self.lag:
             return self.source + ", over the episode" * (self.lag == 0)
-        return f"{self.source.replace(' and when', '', 1)}, {self.lag} step{'s' * (self.lag != 1)} back"
+        return f"{self.source}, {self.lag} step{'s' * (self.lag != 1)} back"
 
 
-def tamed(columns: np.ndarray) -> np.ndarray:
+def winsorized(columns: np.ndarray) -> np.ndarray:
     """Without the outer hundredths of each column's distinct values, which heavy tails would let rule."""
     bounds = [np.quantile(np.unique(column), [0.01, 0.99], method="nearest") for column in columns.T]
     return np.clip(columns, *np.transpose(bounds))
@@ -47,7 +47,7 @@ class Past:
         now, after = track.now[:steps], track.after[:steps]
         if track.finite and not (track.entries and len(track.vectors) > MOST_SERIES):
             symbols = [symbol for symbol in commonest(now, MOST_SERIES) if symbol in track.names]
-            names = [f"whether and when {track.names[symbol]} was seen" for symbol in symbols]
+            names = [f"whether {track.names[symbol]} was seen" for symbol in symbols]
             seen, changes = now[:, None] == np.array(symbols), []
         else:
             entries = np.sort(rng.permutation(np.flatnonzero(np.ptp(track.vectors, axis=0)))[:MOST_SERIES])
@@ -59,7 +59,7 @@ class Past:
         whole = actions.dtype == bool or actions.shape[1] == 1
         acts = ["an earlier action" + f"[{entry}]" * (not whole) for entry in range(actions.shape[1])]
         sources = [*names, *acts, "an earlier reward", *names * len(changes)]
-        series = tamed(np.hstack([seen, actions, episodes.reward[:steps, None], *changes]))
+        series = winsorized(np.hstack([seen, actions, episodes.reward[:steps, None], *changes]))
         varies = np.ptp(series, axis=0) > 0
         self._sources = np.array(sources)[varies].tolist()
         self._series = standardized(series)
@@ -69,15 +69,17 @@ class Past:
         first = series[np.arange(len(now)) - self._time] * (self._time > 0)[:, None]
         sums = [trace(series.astype(float), self._time, decay) for decay in (DECAY, 1.0)]
         self._summaries = np.hstack([first, *sums, self._time[:, None]], dtype=np.float32)
-        self._summary_clues = [Clue(source, 0) for source in self._sources[:levels]] * 3 + [Clue(STEP_COUNT)]
+        self._summary_predictors = [Predictor(source, 0) for source in self._sources[:levels]] * 3 + [
+            Predictor(STEP_COUNT)
+        ]
 
-    def windows(self, rows: np.ndarray) -> Iterator[tuple[list[Clue], np.ndarray]]:
-        """Clues and their values [row, clue], from the latest to the oldest."""
+    def windows(self, rows: np.ndarray) -> Iterator[tuple[list[Predictor], np.ndarray]]:
+        """Predictors and their values [row, predictor], from the latest to the oldest."""
         for lags in WINDOWS:
             known = self._time[rows, None] >= lags
             values = self._series[(rows[:, None] - lags) * known] * known[..., None]
             yield (
-                [Clue(source, lag) for lag in lags for source in self._sources],
+                [Predictor(source, lag) for lag in lags for source in self._sources],
                 values.reshape(len(rows), -1),
             )
-        yield self._summary_clues, self._summaries[rows]
+        yield self._summary_predictors, self._summaries[rows]
