@@ -1,11 +1,15 @@
 """The global random streams of Python, NumPy and torch, from which many environments draw."""
 
+import os
 import random
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+
+_fork_seed: list[int] = []  # empty outside `forks_seeded`
 
 
 def seed_global_streams(seed: int) -> None:
@@ -25,6 +29,30 @@ def global_streams(seed: int) -> ExitStack:
         stack.callback(generator.set_state, generator.get_state())
     seed_global_streams(seed)
     return stack
+
+
+@contextmanager
+def forks_seeded() -> Iterator[None]:
+    """A process forked inside starts from a seed drawn here, and not from the same state as its siblings."""
+    _fork_seed.append(0)
+    try:
+        yield
+    finally:
+        _fork_seed.clear()
+
+
+def _draw_fork_seed() -> None:
+    if _fork_seed:
+        _fork_seed[0] = random.getrandbits(32)
+
+
+def _use_fork_seed() -> None:
+    if _fork_seed:
+        seed_global_streams(_fork_seed.pop())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_draw_fork_seed, after_in_child=_use_fork_seed)
 
 
 def _torch_generators() -> list[Any]:

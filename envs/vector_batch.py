@@ -14,7 +14,7 @@ from .actions import ActionDecoder
 from .batch import InfoTotals, Step
 from .contract import ContractError, blaming, step_env
 from .errors import UsageError
-from .global_streams import seed_global_streams
+from .global_streams import forks_seeded, seed_global_streams
 from .gym_batch import GymBatch
 from .infos import info_leaves, state_leaves
 from .observations import ObservationEncoder
@@ -181,7 +181,7 @@ class VectorBatch(GymBatch):
         self.name, self._warned = recipe.name, False
         slots, size = shape[0] * shape[1], found.size or shape[1]
         self._vectors: list[tuple[_Vector, slice]] = []
-        with self._opening(seed) as stack:
+        with self._opening(seed) as stack, forks_seeded():
             for start in range(0, slots, size):
                 env = build(recipe, Size(size))
                 stack.callback(release, recipe, env)

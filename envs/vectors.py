@@ -44,7 +44,7 @@ def adapt_slots(env: Any, adapt: Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]
 
 def reset_all(env: Any, seeds: list[int]) -> tuple[Any, dict[str, Any]]:
     base = base_of(env)
-    if isinstance(base, AsyncVectorEnv):  # whose forked workers begin with equal global streams
+    if isinstance(base, AsyncVectorEnv):  # whose workers have global streams of their own
         base.set_attr("seed_global_streams", [partial(seed_global_streams, seed) for seed in seeds])
         base.call("seed_global_streams")
     return reset_env(env, seeds if hasattr(base, "env_fns") else seeds[0])

@@ -70,8 +70,7 @@ def test_environments_that_use_the_global_streams_differ_and_repeat(form):
             assert global_draws() == undisturbed
     assert torch.equal(starts[0], starts[1])
     assert all(len(stream.unique()) == 6 for stream in torch.cat(starts[1:]).T[:3])
-    if form is not gym.vector.AsyncVectorEnv:  # whose constructors run before anything can reach them
-        assert len(starts[0][:, 3].unique()) == 3
+    assert len(starts[0][:, 3].unique()) == 3
 
 
 def test_collecting_a_batch_that_was_left_open_rewinds_no_stream():
