@@ -23,7 +23,7 @@ SCORES: dict[str, Scores] = {
 def rates(scores: Scores, seeds: int) -> np.ndarray:
     random = np.random.default_rng(seeds)
     population = scores(random, 10**6)
-    truths = {each: each(population) for each in (statistics.mean, statistics.interquartile_mean)}
+    truths = {each: each(population) for each in (np.mean, statistics.interquartile_mean)}
     outcomes = []
     for _ in range(TRIALS):
         first, second = scores(random, seeds), scores(random, seeds)

@@ -102,7 +102,7 @@ def summarize(rows: list[Row], measured: dict[str, dict[str, Any]]) -> dict[str,
             cells["mean"] = float(scores.mean())
             continue
         cells |= statistics.describe(scores)
-        cells["curve_interval"] = statistics.interval(statistics.mean, curves.T)
+        cells["curve_interval"] = statistics.interval(np.mean, curves.T)
         other = measured[row.name(row.against)]
         # Finished runs pass their budget by part of a rollout, which differs with their settings.
         level = min(other["steps"], other["budget"]) == min(own["steps"], own["budget"])

@@ -67,21 +67,20 @@ class TensorEncoder(nn.Module):
 
     def __init__(self, encoder: ObservationEncoder) -> None:
         super().__init__()
-        self.paths = [(field.name, field.path) for field in encoder.fields]
-        self.fields = nn.ModuleList(map(_FieldEncoder, encoder.fields))
+        self.fields: Any = nn.ModuleList(map(_FieldEncoder, encoder.fields))
         self.anchor: Tensor
         self.register_buffer("anchor", torch.zeros(()), persistent=False)
 
     def forward(self, observations: Any) -> Tensor:
         parts = []
-        for (name, path), encode in zip(self.paths, self.fields, strict=True):
+        for encode in self.fields:
             value = observations
             try:
-                for key in path:
+                for key in encode.field.path:
                     value = value[key]
                 value = as_tensor(value, self.anchor.device)
             except (LookupError, TypeError, ValueError) as error:
-                raise ContractError(f"{name} is missing or malformed ({error!r})") from None
+                raise ContractError(f"{encode.field.name} is missing or malformed ({error!r})") from None
             parts.append(encode(value))
         return torch.cat(parts, 1)
 

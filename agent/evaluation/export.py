@@ -22,7 +22,7 @@ class _Flat(nn.Module):
 
     def __init__(self, module: PolicyModule) -> None:
         super().__init__()
-        self.module, self.paths = module, [path for _, path in module.encode.paths]
+        self.module, self.paths = module, [each.field.path for each in module.encode.fields]
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         root: dict[Any, Any] = {}

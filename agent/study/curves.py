@@ -89,5 +89,5 @@ def _draw_group(panels: dict[str, Axes], group: Group, colour: str) -> None:
             panel.plot(
                 steps, values.mean(1), color=colour, label=label, marker="o" if len(steps) == 1 else ""
             )
-            if band := statistics.interval(statistics.mean, values, resamples=2000):
+            if band := statistics.interval(np.mean, values, resamples=2000):
                 panel.fill_between(steps, band[0], band[1], color=colour, alpha=0.2, linewidth=0)

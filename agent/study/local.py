@@ -84,7 +84,7 @@ def train_jobs(study: Path, jobs: list[Job], runtime: Runtime, devices: list[str
         if slots == 1 and not job.quiet:
             notify(f"job {index + 1} of {len(jobs)}: {job.name}")
         device = free.pop()
-        train = partial(_train, study, job, replace(runtime, device=device), deadline)
+        train = partial(attempt, study, job, replace(runtime, device=device), deadline)
         status, ending.signal = train() if slots == 1 else (_apart(job, train, threads, stop), None)
         free.append(device)
         if status:
@@ -99,8 +99,8 @@ def train_jobs(study: Path, jobs: list[Job], runtime: Runtime, devices: list[str
     return replace(ending, signal=stop.received)
 
 
-def _train(study: Path, job: Job, runtime: Runtime, deadline: float) -> tuple[int, int | None]:
-    """The job's exit status, and the signal that stopped it."""
+def attempt(study: Path, job: Job, runtime: Runtime, deadline: float = math.inf) -> tuple[int, int | None]:
+    """Train a job. Returns its exit status, and the signal that stopped it."""
     try:
         return 0, job.train(study, until(deadline, runtime)).signal
     except KeyboardInterrupt:  # before its first update
@@ -111,8 +111,8 @@ def _train(study: Path, job: Job, runtime: Runtime, deadline: float) -> tuple[in
 
 
 def until(deadline: float, runtime: Runtime) -> Runtime:
-    minutes = None if deadline == math.inf else max(deadline - time.monotonic(), 0) / 60
-    return replace(runtime, max_minutes=minutes)
+    minutes = max(deadline - time.monotonic(), 0) / 60
+    return runtime if deadline == math.inf else replace(runtime, max_minutes=minutes)
 
 
 def _apart(job: Job, train: Callable[[], Any], threads: int, stop: StopRequest) -> int:

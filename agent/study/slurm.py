@@ -8,17 +8,16 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
 
 import lambda_discrepancy
-from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
+from lambda_discrepancy.envs.errors import RunError, UsageError
 
 from ..settings.config import Runtime, Scheduling
+from . import local
 from .jobs import Job, load_jobs
-from .local import PROCESS_BYTES
 from .means import Means
 
 JOB_BYTES = 8 * 10**9  # the nodes' memory is not known where the jobs are submitted
@@ -66,7 +65,7 @@ def sbatch_options(jobs: list[Job], runtime: Runtime, scheduling: Scheduling) ->
     # As in gres=gpu:1, gpus=1 or partition=gpu. A job that finds a GPU loads CUDA's libraries.
     asked = any(re.search("gpu|gres", f"{key}={value}", re.I) for key, value in given.items() if value)
     on_gpu = runtime.device == "cuda" or (runtime.device == "auto" and asked)
-    needed = max(job.memory for job in jobs) + PROCESS_BYTES * (4 if on_gpu else 1)
+    needed = max(job.memory for job in jobs) + local.PROCESS_BYTES * (4 if on_gpu else 1)
     defaults = {
         "time": str(_MINUTES),
         "cpus-per-task": str(max(runtime.threads or 1, runtime.workers)),
@@ -108,39 +107,27 @@ def submit(study: Path, jobs: list[Job], runtime: Runtime, scheduling: Schedulin
     return str(submitted[0].job_id).partition("_")[0]
 
 
-class _Interrupted(BaseException):
-    """A signal outside the training loop, where there is nothing to save."""
-
-
 def train_job(study: Path, name: str, runtime: Runtime) -> None:
     """One job. Pre-emption sends SIGTERM, and SIGUSR2 warns of the time limit: either way, save and requeue.
 
     submitit's own handler would leave in the middle of an update.
     """
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        raise _Interrupted
-
     torch.set_num_threads(int(os.getenv("SLURM_CPUS_PER_TASK") or os.getenv("SLURM_CPUS_ON_NODE") or 1))
     job = next(job for job in load_jobs(study) if job.name == name)
-    try:
-        signal.signal(signal.SIGTERM, interrupt)
-        signal.signal(signal.SIGUSR2, lambda number, frame: signal.raise_signal(signal.SIGTERM))
-        outcome = job.train(study, runtime)
-        unfinished = bool(outcome.signal) and not outcome.result.finished
-        if not unfinished:
-            Means(study, load_jobs(study)).write(job)
-    except _Interrupted:
-        unfinished = True
-    except (UsageError, EnvError, RunError) as error:
-        raise SystemExit(f"error: {error}") from None
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until training takes it over
+    signal.signal(signal.SIGUSR2, lambda number, frame: signal.raise_signal(signal.SIGTERM))
+    status, stopped = local.attempt(study, job, runtime)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if status:
+        raise SystemExit(status)
+    if not stopped or job.is_finished(study):
+        Means(study, load_jobs(study)).write(job)
+        return
     job_id = os.environ["SLURM_JOB_ID"]
     if "SLURM_ARRAY_JOB_ID" in os.environ:  # one task's plain id also names the whole array
         job_id = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
     # In any other state Slurm has requeued the job already, or the user has cancelled it.
-    if unfinished and _slurm("squeue", "--noheader", "--format=%T", f"--jobs={job_id}").strip() == "RUNNING":
+    if _slurm("squeue", "--noheader", "--format=%T", f"--jobs={job_id}").strip() == "RUNNING":
         _slurm("scontrol", "requeue", job_id)
 
 

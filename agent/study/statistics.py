@@ -12,10 +12,6 @@ RESAMPLES = 10_000
 _MOST_EXACT = 100  # seeds of both samples together
 
 
-def mean(scores: np.ndarray, axis: int = -1) -> Any:
-    return scores.mean(axis)
-
-
 def interquartile_mean(scores: np.ndarray, axis: int = -1) -> Any:
     """The mean without the lowest and the highest ⌊n/4⌋."""
     return scipy.stats.trim_mean(scores, 0.25, axis)
@@ -50,8 +46,8 @@ def interval(statistic: Callable[..., Any], *samples: np.ndarray, resamples: int
 
 def describe(scores: np.ndarray) -> dict[str, Any]:
     return {
-        "mean": float(mean(scores)),
-        "mean_interval": interval(mean, scores),
+        "mean": float(scores.mean()),
+        "mean_interval": interval(np.mean, scores),
         "iqm": float(interquartile_mean(scores)),
         "iqm_interval": interval(interquartile_mean, scores),
     }

@@ -1,6 +1,7 @@
 """Studies from Python, their means in TensorBoard, and an edited `study.json`."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -118,3 +119,16 @@ def test_slurm_leaves_memory_for_a_gpu_that_auto_will_find(word):
         return int(sbatch_options(jobs, Runtime(device=device), Scheduling(slurm=words))["mem"][:-1])
 
     assert memory("auto", word) == memory("cuda") > memory("auto") == memory("cpu", word)
+
+
+@pytest.mark.slow
+def test_jobs_side_by_side_get_objects_and_one_that_dies_stops_no_other(tmp_path, capsys):
+    parent = os.getpid()
+
+    def dying():
+        return Counter(2) if os.getpid() == parent else os._exit(7)
+
+    with pytest.raises(ld.RunError, match="failed, as shown above: dying/ld,seeds=0"):
+        ld.study([dying, lambda: Counter(5)], run_dir=tmp_path, kernels="reference", **QUICK | {"jobs": 2})
+    assert "dying/ld,seeds=0 ended with exit code 7" in capsys.readouterr().err
+    assert [job.steps(tmp_path) for job in load_jobs(tmp_path)] == [0, 64]

@@ -7,18 +7,21 @@ import signal
 import socket
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import lambda_discrepancy as ld
+from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.cli import train
 from lambda_discrepancy.agent.settings.config import Config, Runtime, Scheduling
+from lambda_discrepancy.agent.study import slurm
 from lambda_discrepancy.agent.study.jobs import Job, load_jobs
 from lambda_discrepancy.agent.study.slurm import sbatch_options
 from lambda_discrepancy.envs.registry import EnvRecipe
 from tests.agent.study.support import call, slow_flags, wait_for
-from tests.support import SMALL_FLAGS
+from tests.support import SMALL, SMALL_FLAGS
 
 CLIENTS = ("sbatch", "squeue", "scontrol", "scancel", "sinfo")
 CONFIG = """
@@ -181,3 +184,18 @@ def test_an_answer_with_no_job_in_it_gets_one_line(submit, monkeypatch):
     monkeypatch.setenv("ANSWER", "later")
     with pytest.raises(ld.UsageError, match="later"):
         submit()
+
+
+def test_a_job_near_its_time_limit_saves_and_requeues(submit, tmp_path, monkeypatch, request):
+    study, update, commands = tmp_path / "study", Trainer.update, []
+    ld.study("tmaze_2", run_dir=study, slurm=[], quiet=True, total_steps=64, **SMALL)
+    (job,) = load_jobs(study)
+    for number in (signal.SIGTERM, signal.SIGUSR2):
+        request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setattr(slurm, "_slurm", lambda *words: commands.append(words) or "RUNNING")
+    monkeypatch.setattr(Trainer, "update", lambda self: signal.raise_signal(signal.SIGUSR2) or update(self))
+    for steps in (32, 64):
+        slurm.train_job(study, job.name, Runtime(device="cpu", kernels="reference"))
+        assert job.steps(study) == steps and commands[1:] == [("scontrol", "requeue", "7")]
+        assert (study / "mean").is_dir() == (steps == 64)

@@ -17,7 +17,7 @@ def test_estimates_by_hand():
 def test_the_interval_of_a_normal_sample_is_students_and_wider_than_the_plain_bootstrap():
     scores = stats.norm.ppf((np.arange(10) + 0.5) / 10)
     radius = 2.262 * scores.std(ddof=1) / np.sqrt(10)  # the plain bootstrap gives 0.82 of this
-    assert statistics.interval(statistics.mean, scores) == pytest.approx([-radius, radius], rel=0.05)
+    assert statistics.interval(np.mean, scores) == pytest.approx([-radius, radius], rel=0.05)
 
 
 @pytest.mark.parametrize(
