@@ -22,7 +22,8 @@ class _Flat(nn.Module):
 
     def __init__(self, module: PolicyModule) -> None:
         super().__init__()
-        self.module, self.paths = module, [each.field.path for each in module.encode.fields]
+        self.module = module
+        self.paths: list[tuple[Any, ...]] = [each.field.path for each in module.encode.fields]
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         root: dict[Any, Any] = {}

@@ -150,7 +150,7 @@ class _Code:
             case CodeType() | MethodType() | partial() | property() | staticmethod() | classmethod():
                 return self._plain([getattr(value, name, None) for name in _INSIDES])
             case np.ndarray() if value.dtype != object:
-                return value.shape, hashlib.sha256(np.ascontiguousarray(value)).digest()
+                return value.shape, hashlib.sha256(value.tobytes()).digest()
         if hasattr(type(value), "tolist"):  # as tensors have
             return self._plain(value.tolist())
         contents = getattr(value, "__dict__", {})

@@ -121,7 +121,7 @@ def _apart(job: Job, train: Callable[[], Any], threads: int, stop: StopRequest) 
     specs = {name: spec for name, spec in gym.registry.items() if name == job.recipe.name}
     classes = {name: given_classes[name] for name in own_parts(job.config) if name in given_classes}
     work = partial(_work, train, specs, classes, threads)
-    request = pickle.dumps(sys.path) + pickle.dumps(CloudpickleWrapper(work))  # type: ignore[arg-type]
+    request = pickle.dumps(sys.path) + pickle.dumps(CloudpickleWrapper(work))
     # The child inherits the mask, so that Ctrl-C reaches it only through this process.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     command, pipe = [sys.executable, "-P", "-u", "-c", _CHILD], subprocess.PIPE
