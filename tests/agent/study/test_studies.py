@@ -26,7 +26,7 @@ from tests.agent.study.support import call, slow_flags, wait_for
 from tests.support import ROOT, SMALL, SMALL_FLAGS, newest
 from tests.toys import toy
 
-FLAGS = [*SMALL_FLAGS, "--total-steps", 64, "--device", "cpu"]
+FLAGS = [*SMALL_FLAGS, "--total-steps", 64, "--device", "cpu", "--kernels", "reference"]
 SWEEP = ["--env", "parity_check", "--lr", 0, 0.1, "--seeds", 3, *FLAGS]
 
 
