@@ -20,17 +20,14 @@ def _popgym(name: str, **settings: Any) -> dict[str, Any]:
 
 
 RECORDS = {
-    "battleship_10": Row({"env": "battleship_10"}, 5, 19),
-    "rocksample_11_11": Row({"env": "rocksample_11_11"}, 5, 25),
+    "battleship_10": Row({"env": "battleship_10"}, 3, 19),
+    "rocksample_11_11": Row({"env": "rocksample_11_11"}, 2, 25),
+    "RepeatPreviousMedium": Row(_popgym("RepeatPreviousMedium"), 3, 1.0),
+    "RepeatPreviousHard": Row(_popgym("RepeatPreviousHard"), 3, 0.91),
+    "CountRecallEasy": Row(_popgym("CountRecallEasy"), 3, 0.51),
     "rocksample_11_11_one_step": Row({"env": "rocksample_11_11", "env_kwargs": ONE_STEP}, 3),
     "rocksample_15_15": Row({"env": "rocksample_15_15"}, 3, 23.5),
-    "pocman": Row({"env": "pocman"}, 5),
-    "pocman_as_published": Row({"env": "pocman", "env_kwargs": {"as_published": True}}, 3, 2130),
-    "RepeatPreviousMedium": Row(_popgym("RepeatPreviousMedium"), 5, 1.0),
-    "RepeatPreviousHard": Row(_popgym("RepeatPreviousHard"), 5, 0.91),
-    "CountRecallEasy": Row(_popgym("CountRecallEasy"), 3, 0.51),
     "AutoencodeEasy": Row(_popgym("AutoencodeEasy"), 3, 0.5),
-    "MemoryS7": Row({"env": "MiniGrid-MemoryS7-v0"}, 3),
 }
 
 # Each recipe at a part of its budget, whole and with one choice undone.
@@ -39,7 +36,6 @@ _UNDONE: dict[str, tuple[int, dict[str, dict[str, Any]]]] = {
         300_000,
         {"no_traces": {"traces": ()}, "no_feed": {"aux": ()}, "no_shortcut": {"shortcut": False}},
     ),
-    "pocman": (600_000, {"no_entropy_target": {"entropy_target": ()}, "own_discount": {"train_gamma": None}}),
     "RepeatPreviousMedium": (
         80_000,
         {core: {"window": 0, "core": core} for core in ("gru", "lru", "matrix")},

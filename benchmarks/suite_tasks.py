@@ -76,13 +76,13 @@ _POPGYM_TUNING = {
     "BattleshipEasy",
     "ConcentrationEasy",
     "CountRecallEasy",
-    "CountRecallMedium",
     "MineSweeperEasy",
     "MultiarmedBanditEasy",
     "NoisyPositionOnlyCartPoleMedium",
     "PositionOnlyPendulumEasy",
     "RepeatFirstHard",
     "RepeatFirstMedium",
+    "RepeatPreviousEasy",
     "RepeatPreviousMedium",
 }
 _POPGYM = [

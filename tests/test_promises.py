@@ -25,6 +25,7 @@ FLAGS = {
         checkpoint-every keep-checkpoints max-minutes jobs part-size slurm rerun-best trust-env
         anneal-entropy no-anneal-entropy aux cumulants bonus traces window
         entropy-target target-kl train-gamma shortcut no-shortcut precision
+        first-horizon history-gain
         version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
         config print-config raw-history no-raw-history bonus-per-dimension no-bonus-per-dimension
         normalize-images no-normalize-images""",

@@ -10,7 +10,8 @@ class Episodes(nn.Module):
 
     def __init__(self, gamma: Tensor, train_gamma: Tensor, num_envs: int) -> None:
         super().__init__()
-        self.gamma, self.train_gamma = gamma.double()[:, None], train_gamma.double()[:, None]
+        self.gamma = gamma.double()[:, None]
+        self.train_gamma = train_gamma[:, None]  # a view, which follows its schedule
         self.register_buffer("so_far", self.gamma.new_zeros(len(gamma), 4, num_envs))
         self.register_buffer("ended", self.gamma.new_zeros(len(gamma), 4))
 

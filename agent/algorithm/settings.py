@@ -25,7 +25,7 @@ class Settings:
             if getattr(config, name) is not None:
                 setattr(self, name, torch.tensor([getattr(each, name) for each in members], device=device))
         if config.train_gamma is None:
-            self.train_gamma: Tensor = self.gamma
+            self.train_gamma: Tensor = self.gamma.clone()
         self.updates, self.progress = torch.zeros_like(self.lr), torch.zeros_like(self.lr)
 
     if TYPE_CHECKING:

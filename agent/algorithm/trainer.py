@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from lambda_discrepancy.envs.batch import Batch
 
 from ..kernels import Kernels, reference, using
+from ..kernels.replay.averaging import AveragingReplay
 from ..kernels.replay.indexing import take
 from ..kernels.replay.replay import Replay
 from ..models.members import call, member_gradients
@@ -70,11 +71,12 @@ class Trainer:
         self.optimizer = Adam(self.parameters)
         self.episodes = Episodes(self.settings.gamma, self.settings.train_gamma, config.num_envs)
 
-        # `replay(title, function, all that it changes)` does what the function does, without its Python.
-        replay = partial(Replay, members=len(seeds), device=device if kernels.replay else None)
+        # A replay does what its function does, without the Python. It is told all that the function changes.
+        how: dict[str, Any] = {"members": len(seeds), "device": device if kernels.replay else None}
+        replay, learning = partial(Replay, **how), [*models, self.optimizer, self.schedules]
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
         self.replayed_targets = replay("work on the targets", self.compute_targets, [*models], in_place=True)
-        self.replayed_step = replay("update", self.gradient_step, [*models, self.optimizer, self.schedules])
+        self.replayed_step = AveragingReplay("update", self.gradient_step, learning, **how)
         self.replayed_diagnostics = replay("summary", self.diagnostics, [])
         self._restart_episodes()
 
@@ -201,6 +203,8 @@ class Trainer:
         scalars = describe_heads(self.targets, list(self._heads()), unit, self.collector.rollout.idle)
         if self.config.entropy_target:
             scalars["policy/entropy_coef"] = self.settings.entropy_coef
+        if self.config.first_horizon:
+            scalars["value/discount"] = self.settings.train_gamma
         return scalars | {"optimizer/learning_rate": self.settings.lr}
 
     def state_dict(self) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class Network(nn.Module):
         actions = self.distribution.size
         self.previous_size = actions if config.previous_action else 0
         seen = layout.observation_size
+        self.history_gain = config.history_gain
         self.widths = widths = Widths.of(config, layout)
         self.history_size = widths.history_size(config)
         self.input_size = seen + self.previous_size + self.history_size
@@ -158,10 +159,11 @@ class Network(nn.Module):
         if self.traces is not None:
             terms = observations if self.traces.raw else self._summable(observations, standardized)
             kept.append(self.traces(history[..., : self.traces.size], terms, previous))
-            inputs.append(self.trace_scale(kept[-1]))
+            inputs.append(self.history_gain * self.trace_scale(kept[-1]))
         if self.window is not None:
-            inputs.append(history[..., -self.window.size :])
-            kept.append(self.window(inputs[-1], self._thinned(standardized)))
+            earlier = history[..., -self.window.size :]
+            inputs.append(self.history_gain * earlier)
+            kept.append(self.window(earlier, self._thinned(standardized)))
         return torch.cat(inputs, -1), _joined(kept) if kept else history
 
     def _summable(self, observations: Tensor, standardized: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ _NETWORK = (
     "traces",
     "window",
     "shortcut",
+    "history_gain",
     "raw_history",
     "heads",
     "aux",

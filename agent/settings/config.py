@@ -60,6 +60,9 @@ class Config:
     )
     window: int = setting(16, "feed in this many earlier observations", low=0, high=4096)
     shortcut: bool = setting(True, "the actor and the heads see the traces and the window directly too")
+    history_gain: float = setting(
+        0.3, "scales the traces and the window, and so the pace at which their weights learn", low=0
+    )
     raw_history: bool = setting(
         False, "traces sum raw observations without limit, and more is kept of wide ones"
     )
@@ -82,7 +85,7 @@ class Config:
         0.25, "β, the discrepancy's share of the value loss", low=0, high=1, per_member=True
     )
     gae_lambda: Grid = setting(
-        0.95, "λ of the actor's advantages, and of a single head", low=0, high=1, per_member=True
+        0.9, "λ of the actor's advantages, and of a single head", low=0, high=1, per_member=True
     )
     lr: Grid = setting(2e-3, "Adam's learning rate", low=0, high=1e30, per_member=True)
     entropy_coef: Grid = setting(0.04, "weight of the bonus for exploring", low=0, per_member=True)
@@ -102,6 +105,11 @@ class Config:
     gamma: OptionalGrid = setting(None, "the discount", "the task's own, else 0.99", 0, 1, per_member=True)
     train_gamma: OptionalGrid = setting(
         None, "another discount for learning alone; scores keep --gamma", "--gamma", 0, 1, per_member=True
+    )
+    first_horizon: float = setting(
+        5.0,
+        "learning first looks this many steps ahead, and grows to the discount's 1/(1 − γ); 0 for no growth",
+        low=0,
     )
     target_kl: OptionalGrid = setting(
         None, "end an update once the policy has moved 1.5 times this far", "no limit", 0, per_member=True

@@ -6,9 +6,12 @@ from lambda_discrepancy.envs.tasks import is_task
 
 from .config import Config
 
-_QUICK = {"rollout_steps": 32, "epochs": 2, "lr": 3e-3}
+# Each recipe has found its own discount, and needs its history from the first step.
+_TUNED = {"first_horizon": 0.0, "history_gain": 1.0}
+_QUICK = {**_TUNED, "rollout_steps": 32, "epochs": 2, "lr": 3e-3}
 # Sampling blindly loses, so under an entropy bonus it dies out before the far rocks are learnt.
 _ROCKSAMPLE = {
+    **_TUNED,
     "total_steps": 3_000_000,
     "hidden_size": 128,
     "previous_action": False,
@@ -21,6 +24,7 @@ _ROCKSAMPLE = {
 }
 # A policy that narrows early forgets the far rocks, or walks straight to the exit.
 _ONE_STEP_READINGS = {
+    **_TUNED,
     "total_steps": 5_000_000,
     "previous_action": False,
     "traces": (0.9,),
@@ -41,7 +45,14 @@ _REPEAT = {**_QUIZ, "total_steps": 150_000, "traces": (), "gamma": 0.5, "gae_lam
 _CARDS = {**_QUIZ, "previous_action": False, "window": 0}
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "tmaze": {"total_steps": 300_000, "hidden_size": 32, "window": 0, "entropy_coef": 0.1},
+    "tmaze": {
+        **_TUNED,
+        "gae_lambda": 0.95,
+        "total_steps": 300_000,
+        "hidden_size": 32,
+        "window": 0,
+        "entropy_coef": 0.1,
+    },
     "rocksample_5_5": {**_ROCKSAMPLE, "total_steps": 1_000_000, "hidden_size": 64},
     "rocksample_7_8": {**_ROCKSAMPLE, "total_steps": 1_000_000, "hidden_size": 64},
     "rocksample_11_11": _ROCKSAMPLE,

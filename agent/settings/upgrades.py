@@ -24,6 +24,8 @@ _BEFORE: dict[str, Any] = {
     "eval_every": None,
     "eval_episodes": 20,
     "raw_history": True,
+    "history_gain": 1.0,
+    "first_horizon": 0.0,
     "bonus_per_dimension": False,
     "normalize_images": False,
 }

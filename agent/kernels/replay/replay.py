@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from lambda_discrepancy.envs.errors import UsageError
-
 from ...notices import brief, notify
 from ..cuda import graphs
 from .record import NotReplayableError, Recorder, TooLargeError
@@ -64,23 +62,11 @@ class Replay:
         names, outputs = self._call(arguments, times)
         if self.in_place:
             outputs = self._outputs = _written_into(self._outputs, outputs)
-        return _unpacked(names, outputs.clone()) if names else outputs
-
-    def mean_over(self, arguments: Sequence[Tensor]) -> dict[str, Tensor]:
-        """Call the function on each argument in turn, and average the scalars that it returns."""
-        self._forget_if_stale()
-        namings, rows = set(), []
-        for argument in arguments:
-            names, row = self._call([argument], 1)
-            namings.add(tuple(names))
-            rows.append(row.clone())
-        if len(namings) > 1:
-            raise UsageError("every minibatch of an update must log the same scalars, in the same order.")
-        return _unpacked(names, torch.stack(rows, 1).mean(1))
+        return unpacked(names, outputs.clone()) if names else outputs
 
     def _call(self, arguments: Sequence[Tensor | None], times: int) -> tuple[list[str], Any]:
         if self.device is None:
-            return _packed([self.function(*arguments) for _ in range(times)][-1])
+            return packed([self.function(*arguments) for _ in range(times)][-1])
         if recording := self.recordings.get(_key(arguments)):
             if recording.inputs:
                 torch._foreach_copy_(recording.inputs, [each for each in arguments if each is not None])
@@ -103,7 +89,7 @@ class Replay:
         names: list[str] = []
 
         def call() -> Any:
-            names[:], result = _packed(self.function(*inputs))
+            names[:], result = packed(self.function(*inputs))
             return result
 
         watch = Watch()
@@ -167,14 +153,14 @@ def _key(arguments: Sequence[Tensor | None]) -> tuple[Any, ...]:
     return tuple([None if each is None else each.shape for each in arguments])
 
 
-def _packed(result: Any) -> tuple[list[str], Any]:
+def packed(result: Any) -> tuple[list[str], Any]:
     """Scalars become their names and one tensor."""
     if not isinstance(result, dict):
         return [], result
     return list(result), torch.stack([value.detach() for value in result.values()], 1)
 
 
-def _unpacked(names: list[str], columns: Tensor) -> dict[str, Tensor]:
+def unpacked(names: list[str], columns: Any) -> dict[str, Tensor]:
     return dict(zip(names, columns.unbind(1), strict=True))
 
 

@@ -140,7 +140,9 @@ def test_heads_learn_the_closed_form_value(end, expected, scale_rewards):
 
 
 def test_each_of_three_heads_has_its_own_lambda_and_counts_in_the_discrepancy():
-    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, lambdas=(0, 0.5, 1), **RAW)
+    trainer = trainer_for(
+        toy("Counter"), "reference", num_envs=1, lambdas=(0, 0.5, 1), first_horizon=0, **RAW
+    )
     logged = trainer.update().scalars["discrepancy/mean_squared"]
     values, targets = trainer.targets.returns[0].values[0, :, 0], trainer.targets.returns[0].targets[0, :, 0]
     mixing = torch.tensor([0, 0.5, 1])
@@ -152,7 +154,7 @@ def test_each_of_three_heads_has_its_own_lambda_and_counts_in_the_discrepancy():
 
 def test_a_cumulants_heads_sum_it_at_their_own_discount():
     settings = {"cumulants": ["observation:0.5", "reward"], "env_kwargs": {"reward": 2.0}, **RAW}
-    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, **settings)
+    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, first_horizon=0, **settings)
     scalars = trainer.update().scalars
     _, observation, reward = trainer.targets.returns
     values, seen, paid = (each[0, :3, 0, 0] for each in (*observation, reward.targets))

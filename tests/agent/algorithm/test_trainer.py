@@ -113,7 +113,7 @@ def test_every_sequence_is_used_once_per_epoch(num_envs, minibatches, monkeypatc
         used.append(envs[0].tolist())
         return step(envs)
 
-    monkeypatch.setattr(trainer.replayed_step, "function", spy)
+    monkeypatch.setattr(trainer.replayed_step, "averaged", spy)
     trainer.update()
     assert len(used) == 3 * min(num_envs, minibatches) and all(used)
     epochs = torch.tensor([env for envs in used for env in envs]).view(3, num_envs)

@@ -32,12 +32,12 @@ def test_traces_are_squashed_and_standardised():
 
 def test_both_cross_rollouts_and_are_cleared_where_an_episode_starts():
     settings = {"env_kwargs": {"length": 5}, "previous_action": False, "num_envs": 1, **RAW}
-    trainer = trainer_for(toy("Counter"), "reference", traces=[0.5], window=2, **settings)
+    trainer = trainer_for(toy("Counter"), "reference", traces=[0.5], window=2, history_gain=0.5, **settings)
     collect(trainer)
     decisions = collect(trainer).decisions
     assert decisions.inputs[0, :4, 0, 0].tolist() == [3, 4, 0, 1]
     assert decisions.history[0, :4, 0, 0].tolist() == [3 + 2 / 2 + 1 / 4, 4 + 3 / 2 + 2 / 4 + 1 / 8, 0, 1]
-    assert decisions.inputs[0, :4, 0, -2:].tolist() == [[2, 1], [3, 2], [0, 0], [0, 0]]
+    assert decisions.inputs[0, :4, 0, -2:].tolist() == [[1, 0.5], [1.5, 1], [0, 0], [0, 0]]
 
 
 def test_a_replayed_member_trains_as_it_does_alone_in_plain_torch():

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from lambda_discrepancy.agent.kernels.replay.averaging import AveragingReplay
 from lambda_discrepancy.agent.kernels.replay.replay import Replay
 from lambda_discrepancy.envs.errors import UsageError
 from tests.support import CPU, cpu_kernels
@@ -44,7 +45,7 @@ def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
     def add(x):
         return {"first": state.total.add_(x * state.factor)[:, 0]}
 
-    replay = replay_of(add, state)
+    replay = AveragingReplay("sum", add, [state], members=2, device=CPU)
     terms = [torch.ones(2, 9), torch.ones(2, 9), torch.full((2, 1), 4.0)]
     assert replay.mean_over(terms)["first"].tolist() == [(1 + 2 + 6) / 3] * 2
     assert replay.mean_over(terms)["first"].tolist() == [(7 + 8 + 12) / 3] * 2
@@ -53,7 +54,7 @@ def test_a_mean_over_calls_of_any_shapes_takes_an_edit_into_account():
 
 
 def test_scalars_that_come_and_go_within_a_mean_are_refused():
-    replay = Replay("sum", lambda x: {str(x[0, 0]): x[:, 0]}, [], 2, None)
+    replay = AveragingReplay("sum", lambda x: {str(x[0, 0]): x[:, 0]}, [], members=2, device=None)
     with pytest.raises(UsageError, match="same scalars"):
         replay.mean_over([torch.ones(2, 1), torch.zeros(2, 1)])
 
