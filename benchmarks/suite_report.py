@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from benchmarks.suite_runs import Arm, Result, matching, reference_key
 from benchmarks.suite_tasks import PUBLISHED, Group, Task
-from lambda_discrepancy.agent.cli.comparison import estimate
+from lambda_discrepancy.agent.cli.tables import estimate
 from lambda_discrepancy.agent.run.means import mean_interval
 
 SPLITS = {"tuning": (True,), "held-out": (False,), "all": (True, False)}

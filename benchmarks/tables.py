@@ -158,10 +158,8 @@ def run(title: str, tables: dict[str, list[Row]], flags: dict[str, Any]) -> None
     # The learning rate falls over the budget, so another budget is another study.
     suffix = f"_{given['total_steps']}" if "total_steps" in given else ""
     arms = {row.name(): arm_of(row, given) for table in flags["tables"] for row in tables[table]}
-    runtime, scheduling = (
-        kind(**{name: flags[name] for name in fields_of(kind) if name in flags})
-        for kind in (Runtime, Scheduling)
-    )
+    runtime = Runtime(**{name: flags[name] for name in fields_of(Runtime) if name in flags})
+    scheduling = Scheduling(**{name: flags[name] for name in fields_of(Scheduling) if name in flags})
     result = run_study(flags["runs"] / f"{title}{suffix}", list(arms.values()), runtime, scheduling)
     measured: dict[str, dict[str, Any]] = {}
     for arm in arms.values():
