@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from lambda_discrepancy.envs.errors import RunError, UsageError
-from lambda_discrepancy.envs.recipes import EnvLike
+from lambda_discrepancy.envs.sources import EnvLike
 
 from .algorithm.functional import discrepancy_loss, lambda_returns
 from .detection.sampled import sampled_test

@@ -21,7 +21,7 @@ from lambda_discrepancy.agent.kernels.replay.replay import Replay
 from lambda_discrepancy.agent.kernels.threads import using_threads
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
-from lambda_discrepancy.envs.recipes import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 
 PATHS = {
     **{name: f"the fused kernel of the {title}" for name, (title, _) in selection.TITLES.items()},
@@ -43,11 +43,11 @@ SECONDS = 0.5
 def trainer_without(path: str, workload: Workload) -> Iterator[Trainer]:
     device = torch.device("cpu") if workload.cores else torch.device("cuda", 0)
     config = make_config({"gamma": 0.99, **workload.settings})
-    recipe, kernels = recipe_for(config.env), select_kernels(device, "compiled")
+    source, kernels = source_for(config.env), select_kernels(device, "compiled")
     if path in selection.TITLES:
         kernels = replace(kernels, **{path: getattr(REFERENCE, path)})
     with ExitStack() as stack:
-        batch = make_batch(recipe, probe(recipe), config.population, config.num_envs, device)
+        batch = make_batch(source, probe(source), config.population, config.num_envs, device)
         stack.enter_context(closing(batch))
         threads = 1 if path == "threads" else workload.cores or 1
         stack.enter_context(using_threads(threads, for_torch=bool(batch.layout.images)))

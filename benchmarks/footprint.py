@@ -18,7 +18,7 @@ import lambda_discrepancy as ld
 from lambda_discrepancy.agent.run.resources import memory_needs
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import probe
-from lambda_discrepancy.envs.recipes import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 
 
 class Blank(gym.Env[Any, Any]):
@@ -73,7 +73,7 @@ def _train(settings: dict[str, Any]) -> None:
 def _measure(name: str) -> None:
     settings = USUAL | CASES[name]
     config = make_config(settings)
-    found = probe(recipe_for(config.env, config.env_kwargs))
+    found = probe(source_for(config.env, config.env_kwargs))
     estimate = sum(memory_needs(config, found.layout, found.compiled).values())
     before = psutil.Process().memory_info().rss
     _train(settings)

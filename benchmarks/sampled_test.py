@@ -19,7 +19,7 @@ import lambda_discrepancy as ld
 from benchmarks.stored import store
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
 from lambda_discrepancy.agent.detection.sampled import examine
-from lambda_discrepancy.envs.registry import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 
 
 class Case(NamedTuple):
@@ -87,11 +87,11 @@ def train(case: Case, seeds: range) -> tuple[dict[int, ld.Policy], list[float]]:
 
 def measure(case: Case, folder: Path, seeds: range) -> dict[str, Any]:
     name = str(folder / case.env) if case.env.endswith(".POMDP") else case.env
-    recipe = recipe_for(name, case.kwargs, case.wraps)
+    source = source_for(name, case.kwargs, case.wraps)
     policies, returns = train(case, seeds) if case.training else ({}, [])
     began = time.process_time()
     results = [
-        examine(recipe, steps=case.steps, seed=seed, policy=policies.get(seed), memory=bool(policies))
+        examine(source, steps=case.steps, seed=seed, policy=policies.get(seed), memory=bool(policies))
         for seed in seeds
     ]
     verdicts = [result.verdict for result in results]

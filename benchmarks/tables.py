@@ -26,7 +26,7 @@ from lambda_discrepancy.agent.study.curves import RETURN, read_curves
 from lambda_discrepancy.agent.study.jobs import Job
 from lambda_discrepancy.agent.study.launch import run_study
 from lambda_discrepancy.agent.study.plan import Arm
-from lambda_discrepancy.envs.registry import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 
 RESULTS = Path(__file__).parent / "results"
 VERSION = 1
@@ -49,7 +49,7 @@ class Row(NamedTuple):
 
 def arm_of(row: Row, given: dict[str, Any]) -> Arm:
     config = make_config(row.settings | given)
-    return Arm(row.name(), config, recipe_for(config.env, config.env_kwargs))
+    return Arm(row.name(), config, source_for(config.env, config.env_kwargs))
 
 
 def measure(folder: Path, arm: Arm, jobs: list[Job]) -> dict[str, dict[str, Any]]:

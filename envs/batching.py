@@ -1,4 +1,4 @@
-"""From a recipe to a `Batch`: compiled where the task is built in, through Gymnasium otherwise."""
+"""From an `EnvSource` to a `Batch`: compiled where the task is built in, through Gymnasium otherwise."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,10 +14,9 @@ from .errors import EnvError, UsageError
 from .global_streams import global_streams
 from .group import Arrays, Final, Group
 from .gym_batch import GymBatch
-from .probes import Probe as Probe
-from .probes import examine
-from .probes import is_compiled as is_compiled
-from .registry import EnvRecipe, find_task, is_borrowed
+from .probes import Probe, examine
+from .registry import find_task, is_borrowed
+from .sources import EnvSource
 from .tasks import task_batch
 from .vector_batch import VectorBatch
 from .workers import Workers
@@ -35,19 +34,19 @@ def _seeded(function: Callable[[], Result], seed: int) -> Result:
         return function()
 
 
-def apart_if_isolated(recipe: EnvRecipe, function: Callable[[], Result], seed: int = 0) -> Result:
+def apart_if_isolated(source: EnvSource, function: Callable[[], Result], seed: int = 0) -> Result:
     """Call a function that builds one copy of the environment: in a worker, if each copy needs its own."""
     function = partial(_seeded, function, seed)
-    if not recipe.isolated or is_borrowed(recipe) or find_task(recipe):
+    if not source.isolated or is_borrowed(source) or find_task(source):
         return function()
-    with closing(Workers(partial(_serving, function), [recipe.name], 1)) as worker:
+    with closing(Workers(partial(_serving, function), [source.name], 1)) as worker:
         result: Result = worker.ask("call")[0]
     return result
 
 
-def probe(recipe: EnvRecipe, state_key: str | None = None) -> Probe:
+def probe(source: EnvSource, state_key: str | None = None) -> Probe:
     """Build, reset and close one copy. With `state_key`, batches will give the true state too."""
-    return apart_if_isolated(recipe, partial(examine, recipe, state_key))
+    return apart_if_isolated(source, partial(examine, source, state_key))
 
 
 class GroupBatch(GymBatch):
@@ -55,7 +54,7 @@ class GroupBatch(GymBatch):
 
     def __init__(
         self,
-        recipe: EnvRecipe,
+        source: EnvSource,
         found: Probe,
         shape: tuple[int, int],
         device: torch.device,
@@ -68,9 +67,9 @@ class GroupBatch(GymBatch):
             for member in range(shape[0])
             for env in range(shape[1])
         ]
-        workers = len(labels) if recipe.isolated else workers
+        workers = len(labels) if source.isolated else workers
         with self._opening(seed) as stack:
-            self.group = _spread(partial(Group, recipe, found, seed), labels, workers)
+            self.group = _spread(partial(Group, source, found, seed), labels, workers)
             stack.callback(self.group.close)
         self._latest: tuple[Arrays, Step] | None = None
 
@@ -114,7 +113,7 @@ def _spread(make: Any, labels: list[str], workers: int) -> Group | Workers:
 
 
 def make_batch(
-    recipe: EnvRecipe,
+    source: EnvSource,
     found: Probe,
     members: int,
     num_envs: int,
@@ -123,9 +122,9 @@ def make_batch(
     seed: int = 0,
 ) -> Batch:
     """`seed` is for constructors that draw from the global random streams."""
-    task = find_task(recipe) if found.compiled else None
+    task = find_task(source) if found.compiled else None
     if task:
         return task_batch(task, members, num_envs, device, bool(found.state_key))
     if found.batched:
-        return VectorBatch(recipe, found, (members, num_envs), device, seed)
-    return GroupBatch(recipe, found, (members, num_envs), device, workers, seed)
+        return VectorBatch(source, found, (members, num_envs), device, seed)
+    return GroupBatch(source, found, (members, num_envs), device, workers, seed)

@@ -8,16 +8,15 @@ import gymnasium as gym
 import numpy as np
 
 from .actions import ActionDecoder
-from .contract import FAILURES, ContractError, close_env, step_env
-from .contract import env_error as env_error
-from .contract import reset_env as reset_env
+from .contract import FAILURES, ContractError, close_env, env_error, reset_env, step_env
 from .global_streams import seed_global_streams
 from .infos import numbers_in, state_size, write_state
 from .masks import mask_in
 from .observations import ObservationEncoder
 from .probes import Probe
 from .readings import FIRST
-from .registry import EnvRecipe, make_env
+from .registry import make_env
+from .sources import EnvSource
 
 _NUMBERS = (float, int, np.floating, np.integer)
 
@@ -47,20 +46,20 @@ class Final(NamedTuple):
 class Group:
     """Unlike Gymnasium's vector environments, this copies final observations and ignores unused info."""
 
-    def __init__(self, recipe: EnvRecipe, found: Probe, seed: int, labels: Sequence[str]) -> None:
-        self.recipe, self.labels, self.state_key = recipe, labels, found.state_key
+    def __init__(self, source: EnvSource, found: Probe, seed: int, labels: Sequence[str]) -> None:
+        self.source, self.labels, self.state_key = source, labels, found.state_key
         self.masked = masked = found.layout.masked
         self.envs: list[gym.Env[Any, Any]] = []
         try:
             for label in labels:
                 seed_global_streams(zlib.crc32(f"{seed} {label}".encode()))
-                self.envs.append(make_env(recipe, state_key=self.state_key))
+                self.envs.append(make_env(source, state_key=self.state_key))
         except BaseException:
             for env in self.envs:
                 close_env(env)
             raise
-        self.encoder = ObservationEncoder(self.envs[0].observation_space, recipe.reading)
-        self.decoder = ActionDecoder(self.envs[0].action_space, recipe.reading)
+        self.encoder = ObservationEncoder(self.envs[0].observation_space, source.reading)
+        self.decoder = ActionDecoder(self.envs[0].action_space, source.reading)
         self.steps = 0
         count = len(labels)
         # One buffer, so that one call checks all its numbers.
@@ -133,7 +132,7 @@ class Group:
             write_state(info, self.state_key, self.out.state[index])
 
     def _read_mask(self, index: int, info: dict[str, Any]) -> None:
-        mask = info.get("action_mask") if self.recipe.reading == FIRST else mask_in(info)
+        mask = info.get("action_mask") if self.source.reading == FIRST else mask_in(info)
         if self.masked != (mask is not None) and self.decoder.choices:
             raise ContractError("the action mask must come with every reset and step, or with none")
         if self.masked:
@@ -154,8 +153,8 @@ class Group:
 
     def _located(self, index: int, error: BaseException) -> Exception:
         # An argument of the wrong type often shows only when the first step computes with it.
-        suspects = self.recipe.kwargs if self.steps <= 1 and isinstance(error, TypeError) else None
-        return env_error(f"{self.recipe.name}, {self.labels[index]}, step {self.steps}", error, suspects)
+        suspects = self.source.kwargs if self.steps <= 1 and isinstance(error, TypeError) else None
+        return env_error(f"{self.source.name}, {self.labels[index]}, step {self.steps}", error, suspects)
 
 
 def _flag(name: str, value: Any) -> bool:

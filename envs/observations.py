@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env, spaces
 
-from .contract import ContractError as ContractError
-from .contract import step_env
+from .contract import ContractError, step_env
 from .errors import UsageError
 from .readings import FIRST, SECOND, reading_of
 from .stacks import Transparent

@@ -15,7 +15,8 @@ from .masks import mask_in
 from .observations import ObservationEncoder
 from .pitfalls import refuse_running_statistics, refuse_unsound_batch
 from .readings import FIRST, SECOND
-from .registry import EnvRecipe, Size, build, find_task, is_borrowed, release
+from .registry import Size, build, find_task, is_borrowed, release
+from .sources import EnvSource
 from .space_records import to_record
 from .stacks import layers
 from .vectors import mask_reader
@@ -54,37 +55,37 @@ class Probe:
         return count
 
 
-def is_compiled(recipe: EnvRecipe) -> bool:
-    return not recipe.wraps and find_task(recipe) is not None
+def is_compiled(source: EnvSource) -> bool:
+    return not source.wraps and find_task(source) is not None
 
 
-def examine(recipe: EnvRecipe, state_key: str | None) -> Probe:
-    offer, task, compiled = Size(2), find_task(recipe), is_compiled(recipe)
-    env = build(recipe, offer, state_key=state_key)
+def examine(source: EnvSource, state_key: str | None) -> Probe:
+    offer, task, compiled = Size(2), find_task(source), is_compiled(source)
+    env = build(source, offer, state_key=state_key)
     try:
         batched = is_vector(env)
         seen, done = (
             getattr(env, "single_" * batched + f"{side}_space") for side in ("observation", "action")
         )
-        encoder, decoder = ObservationEncoder(seen, recipe.reading), ActionDecoder(done, recipe.reading)
-        with blaming(f"{recipe.name}, at its first reset", recipe.kwargs):
-            if recipe.reading > SECOND:
+        encoder, decoder = ObservationEncoder(seen, source.reading), ActionDecoder(done, source.reading)
+        with blaming(f"{source.name}, at its first reset", source.kwargs):
+            if source.reading > SECOND:
                 refuse_running_statistics(env)
                 if batched:
-                    refuse_unsound_batch(env, recipe.name)
+                    refuse_unsound_batch(env, source.name)
             observation, info = reset_env(env, 0)
             masked = bool(mask_reader(env, info)(observation, info)) if batched else mask_in(info) is not None
-            parts = _state_parts(recipe, info, state_key, batched) if state_key else {}
+            parts = _state_parts(source, info, state_key, batched) if state_key else {}
             notes = (*encoder.notes, *(() if batched else encoder.rounding_notes(observation)))
         limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]
         size = int(env.num_envs) if batched and not offer.taken else None
     finally:
-        release(recipe, env)
-    masked = bool(decoder.choices) and ("action_mask" in info if recipe.reading == FIRST else masked)
+        release(source, env)
+    masked = bool(decoder.choices) and ("action_mask" in info if source.reading == FIRST else masked)
     layout = Layout(encoder.features, decoder.choices, decoder.continuous, encoder.images, masked)
     return Probe(
         layout=task.layout if task and compiled else layout,
-        spaces=(to_record(seen, recipe.reading), to_record(done, recipe.reading)),
+        spaces=(to_record(seen, source.reading), to_record(done, source.reading)),
         discount=task.discount if task else None,
         time_limit=min([*limits, task.max_steps] if task else limits, default=None),
         compiled=compiled,
@@ -93,16 +94,16 @@ def examine(recipe: EnvRecipe, state_key: str | None) -> Probe:
         state_parts=task.state_parts if task and state_key else parts,
         batched=batched,
         size=size,
-        borrowed=is_borrowed(recipe),
+        borrowed=is_borrowed(source),
     )
 
 
 def _state_parts(
-    recipe: EnvRecipe, info: dict[str, Any], key: str, batched: bool
+    source: EnvSource, info: dict[str, Any], key: str, batched: bool
 ) -> dict[str, tuple[int, ...]]:
     if info.get(key) is None:
         raise UsageError(
-            f"{recipe.name} offers no true state. Have reset and step return it as info[{key!r}]; "
+            f"{source.name} offers no true state. Have reset and step return it as info[{key!r}]; "
             f"its info now has {', '.join(map(repr, info)) or 'nothing'}."
         )
     return {name: tuple(np.shape(leaf)[batched:]) for name, leaf in state_leaves(info, key)}

@@ -1,4 +1,4 @@
-"""From a recipe to an environment."""
+"""From an `EnvSource` to an environment."""
 
 import copy
 import functools
@@ -18,9 +18,7 @@ from .masks import with_mask_in_info
 from .observations import CheckObservation
 from .pomdp import parse_pomdp
 from .readings import FIRST, SECOND
-from .recipes import EnvRecipe as EnvRecipe
-from .recipes import parse_kwargs as parse_kwargs
-from .recipes import recipe_for as recipe_for
+from .sources import EnvSource
 from .suites import registered, with_minigrid_bounds, with_true_ends
 from .tasks import Task, is_task, make_task, tabular_task, task_env
 from .user_code import import_once
@@ -38,11 +36,11 @@ class Size:
     taken: bool = False
 
 
-def find_task(recipe: EnvRecipe) -> Task | None:
-    """The built-in task behind a recipe, if there is one."""
-    if recipe.model is None and not is_task(recipe.name):
+def find_task(source: EnvSource) -> Task | None:
+    """The built-in task behind a source, if there is one."""
+    if source.model is None and not is_task(source.name):
         return None
-    return _build_task(recipe.name, recipe.model, json.dumps(recipe.kwargs))
+    return _build_task(source.name, source.model, json.dumps(source.kwargs))
 
 
 @functools.lru_cache(maxsize=4)
@@ -53,87 +51,87 @@ def _build_task(name: str, model: str | None, kwargs: str) -> Task:
 
 
 def make_env(
-    recipe: EnvRecipe, render_mode: str | None = None, state_key: str | None = None
+    source: EnvSource, render_mode: str | None = None, state_key: str | None = None
 ) -> gym.Env[Any, Any]:
     """One environment. A built-in task puts its true state in `info[state_key]`."""
-    env: gym.Env[Any, Any] = build(recipe, Size(1), render_mode, state_key)
+    env: gym.Env[Any, Any] = build(source, Size(1), render_mode, state_key)
     if is_vector(env):
-        release(recipe, env)
-        raise UsageError(f"{recipe.name} is a batched environment. Name a single one with --env for this.")
+        release(source, env)
+        raise UsageError(f"{source.name} is a batched environment. Name a single one with --env for this.")
     return env
 
 
-def build(recipe: EnvRecipe, size: Size, render_mode: str | None = None, state_key: str | None = None) -> Any:
-    """Whatever the recipe gives, with its wrappers: one environment or a batched one."""
-    given, *wraps = recipe.parts()
-    task = find_task(recipe)
-    env = task_env(task, render_mode, state_key) if task else _construct(recipe, given, size, render_mode)
+def build(source: EnvSource, size: Size, render_mode: str | None = None, state_key: str | None = None) -> Any:
+    """Whatever the source gives, with its wrappers: one environment or a batched one."""
+    given, *wraps = source.parts()
+    task = find_task(source)
+    env = task_env(task, render_mode, state_key) if task else _construct(source, given, size, render_mode)
     try:
-        env = _adapted(env, recipe)
+        env = _adapted(env, source)
         if wraps and not task and not is_vector(env):
             # One category for each of 256 values would be vast, and a code past the bounds is an error there.
-            if recipe.reading == SECOND or (recipe.reading > SECOND and "categories" in recipe.wraps):
-                env = with_minigrid_bounds(env, recipe.reading)
+            if source.reading == SECOND or (source.reading > SECOND and "categories" in source.wraps):
+                env = with_minigrid_bounds(env, source.reading)
             with suppress(UsageError):  # a wrapper may be there to hide the very part that cannot be encoded
                 env = CheckObservation(env)
-        for name, wrap in zip(recipe.wraps, wraps, strict=True):
+        for name, wrap in zip(source.wraps, wraps, strict=True):
             if is_vector(env) and isinstance(wrap, str):
                 raise UsageError(f"--wrap {wrap} is for single environments. Wrap those inside the batch.")
             with blaming(f"the wrapper {name}"):
                 env = apply_wraps(env, [wrap]) if isinstance(wrap, str) else _checked(wrap(env), name)
-            env = _adapted(env, recipe)
-        return with_minigrid_bounds(env, SECOND) if recipe.reading == SECOND and not is_vector(env) else env
+            env = _adapted(env, source)
+        return with_minigrid_bounds(env, SECOND) if source.reading == SECOND and not is_vector(env) else env
     except BaseException:
-        release(recipe, env)
+        release(source, env)
         raise
 
 
-def is_borrowed(recipe: EnvRecipe) -> bool:
+def is_borrowed(source: EnvSource) -> bool:
     """Whether the user gave a batched environment itself, and not a way to build one."""
-    return 0 in recipe.objects and not callable(recipe.objects[0].fn)
+    return 0 in source.objects and not callable(source.objects[0].fn)
 
 
-def release(recipe: EnvRecipe, env: Any) -> None:
-    if is_borrowed(recipe):
-        _in_use.discard(id(recipe.objects[0].fn))
+def release(source: EnvSource, env: Any) -> None:
+    if is_borrowed(source):
+        _in_use.discard(id(source.objects[0].fn))
     else:
         close_env(env)
 
 
-def _adapted(env: Any, recipe: EnvRecipe) -> Any:
+def _adapted(env: Any, source: EnvSource) -> Any:
     if is_vector(env):
-        adapt_slots(env, lambda each: _adapted(each, recipe))
+        adapt_slots(env, lambda each: _adapted(each, source))
         return env
-    if recipe.reading > SECOND:
+    if source.reading > SECOND:
         env = with_true_ends(env)
-    return env if recipe.reading == FIRST else with_mask_in_info(env)
+    return env if source.reading == FIRST else with_mask_in_info(env)
 
 
-def _construct(recipe: EnvRecipe, given: Any, size: Size, render_mode: str | None) -> Any:
-    if is_borrowed(recipe):
-        if id(_checked(given, recipe.name)) in _in_use:
+def _construct(source: EnvSource, given: Any, size: Size, render_mode: str | None) -> Any:
+    if is_borrowed(source):
+        if id(_checked(given, source.name)) in _in_use:
             raise UsageError(
-                f"{recipe.name} is in use, and a second is needed. Pass a function that builds it."
+                f"{source.name} is in use, and a second is needed. Pass a function that builds it."
             )
         _in_use.add(id(given))
         return given
     # Each copy gets arguments of its own, as an environment may keep and change them.
-    kwargs = copy.deepcopy(recipe.kwargs) | ({"render_mode": render_mode} if render_mode else {})
+    kwargs = copy.deepcopy(source.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     try:
         if not callable(given):
-            given = _from_user_code(recipe) if ":" in given else registered(given)
+            given = _from_user_code(source) if ":" in given else registered(given)
         size.taken = "num_envs" not in kwargs and _takes_size(given)
         env = given(**kwargs, **({"num_envs": size.count} if size.taken else {}))
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise UsageError(f"{recipe.name} needs something that is not installed: {error}") from None
+        raise UsageError(f"{source.name} needs something that is not installed: {error}") from None
     except FAILURES as error:
         if isinstance(error, TypeError) and "__init__() missing" in str(error):
             cause = str(error).partition(" was raised from")[0]
-            raise UsageError(f"cannot build {recipe.name}: {cause}. Check --env-kwargs.") from None
-        raise env_error(f"building {recipe.name}", error, recipe.kwargs) from None
-    if recipe.reading == FIRST and isinstance(env, gym.Env) and recipe.name.split(":")[-1] in gym.registry:
+            raise UsageError(f"cannot build {source.name}: {cause}. Check --env-kwargs.") from None
+        raise env_error(f"building {source.name}", error, source.kwargs) from None
+    if source.reading == FIRST and isinstance(env, gym.Env) and source.name.split(":")[-1] in gym.registry:
         env = with_minigrid_bounds(env, FIRST)
-    return _checked(env, recipe.name)
+    return _checked(env, source.name)
 
 
 def _takes_size(factory: Callable[..., Any]) -> bool:
@@ -152,15 +150,15 @@ def _checked(env: Any, name: str) -> Any:
     return env
 
 
-def _from_user_code(recipe: EnvRecipe) -> Any:
-    place, _, attribute = recipe.name.rpartition(":")
+def _from_user_code(source: EnvSource) -> Any:
+    place, _, attribute = source.name.rpartition(":")
     if place.endswith(".py"):
         if not Path(place).is_file():
             raise UsageError(f"there is no file {place}. Give its present place with --env.")
     elif not all(part.isidentifier() for part in place.split(".")):
         raise UsageError(f"{place!r} is neither a module's name nor a .py file.")
-    # Each run has a recipe of its own, so its copies share one load even if the file changes meanwhile.
-    module = import_once(recipe, place, recipe.folder)
+    # Each run has a source of its own, so its copies share one load even if the file changes meanwhile.
+    module = import_once(source, place, source.folder)
     if attribute in gym.registry:
         return registered(attribute)
     if callable(factory := getattr(module, attribute, None)):

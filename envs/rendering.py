@@ -9,19 +9,19 @@ import numpy as np
 
 from .contract import FAILURES, close_env
 from .errors import EnvError, UsageError
-from .recipes import EnvRecipe
 from .registry import make_env
+from .sources import EnvSource
 
 
-def make_rendering_env(recipe: EnvRecipe) -> gym.Env[Any, Any]:
+def make_rendering_env(source: EnvSource) -> gym.Env[Any, Any]:
     """An environment to call `frame` on. One that takes no `render_mode` may still draw without it."""
     try:
-        return make_env(recipe, "rgb_array")
+        return make_env(source, "rgb_array")
     except (UsageError, EnvError):
-        env = make_env(recipe)
+        env = make_env(source)
     if env.render_mode != "rgb_array" and "rgb_array" not in env.metadata.get("render_modes", ()):
         close_env(env)
-        raise _no_pictures(recipe.name, "it cannot be built with render_mode='rgb_array'")
+        raise _no_pictures(source.name, "it cannot be built with render_mode='rgb_array'")
     return env
 
 

@@ -20,7 +20,8 @@ from .infos import info_leaves, state_leaves
 from .observations import ObservationEncoder
 from .probes import Probe
 from .readings import SECOND
-from .registry import EnvRecipe, Size, build, release
+from .registry import Size, build, release
+from .sources import EnvSource
 from .suites import only_ends_games
 from .tensors import TensorDecoder, TensorEncoder, as_tensor, batch_mask, by_slot
 from .vectors import declared_mode, mask_reader, reset_all, reset_some, resets_on_request
@@ -174,20 +175,20 @@ class VectorBatch(GymBatch):
     """Each member has batched environments of its own, unless the user gave one instance for all."""
 
     def __init__(
-        self, recipe: EnvRecipe, found: Probe, shape: tuple[int, int], device: torch.device, seed: int
+        self, source: EnvSource, found: Probe, shape: tuple[int, int], device: torch.device, seed: int
     ) -> None:
         found.envs_per_member(*shape, exact=True)
         super().__init__(found, shape, device, device)
-        self.name, self._warned = recipe.name, False
+        self.name, self._warned = source.name, False
         slots, size = shape[0] * shape[1], found.size or shape[1]
         self._vectors: list[tuple[_Vector, slice]] = []
         with self._opening(seed) as stack, forks_seeded():
             for start in range(0, slots, size):
-                env = build(recipe, Size(size))
-                stack.callback(release, recipe, env)
+                env = build(source, Size(size))
+                stack.callback(release, source, env)
                 if env.num_envs != size:
-                    raise UsageError(f"{recipe.name} gave {env.num_envs} environments, not {size}.")
-                vector = _Vector(env, recipe.reading, found, device)
+                    raise UsageError(f"{source.name} gave {env.num_envs} environments, not {size}.")
+                vector = _Vector(env, source.reading, found, device)
                 self._vectors.append((vector, slice(start, start + size)))
         if self._vectors[0][0].mode == AutoresetMode.NEXT_STEP:
             self.idle = torch.zeros(shape, dtype=torch.bool, device=device)

@@ -17,7 +17,7 @@ from lambda_discrepancy.agent.run.checkpoint import Checkpoint
 from lambda_discrepancy.agent.run.folders import checkpoints
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
-from lambda_discrepancy.envs.registry import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
@@ -29,8 +29,8 @@ RAW = {"normalize_observations": False, "scale_rewards": False}
 
 
 def batch_of(env, members=1, num_envs=1, workers=0, **kwargs):
-    recipe = recipe_for(env, kwargs)
-    return make_batch(recipe, probe(recipe), members, num_envs, CPU, workers)
+    source = source_for(env, kwargs)
+    return make_batch(source, probe(source), members, num_envs, CPU, workers)
 
 
 @functools.cache

@@ -23,7 +23,7 @@ EXPECTED = {
 
 
 def assert_plays(run, expected):
-    env, policy = make_env(newest(run).recipe), ld.load_policy(run)
+    env, policy = make_env(newest(run).source), ld.load_policy(run)
     observation, info = env.reset(seed=3)
     for action, values in zip(expected["actions"], expected["values"], strict=True):
         chosen = policy.act(observation, info.get("action_mask"))

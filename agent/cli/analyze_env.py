@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lambda_discrepancy.envs.batching import probe
-from lambda_discrepancy.envs.registry import EnvRecipe, parse_kwargs, recipe_for
+from lambda_discrepancy.envs.sources import EnvSource, parse_kwargs, source_for
 
 from ..detection.predictors import DECAY, MOST_FRAMES, STEP_COUNT
 from ..detection.sampled import SampledResult, examine
@@ -29,19 +29,19 @@ def run(flags: Namespace) -> None:
             changes = {"env": flags.env, "env_kwargs": kwargs, "wrap": flags.wrap or None}
             path, checkpoint, index = find_member(checkpoints_in([flags.run]), flags.member)
             checkpoint = checkpoint.to_evaluate(EvaluationOptions(**changes, trust_env=flags.trust_env))
-            recipe, trained, file = checkpoint.recipe, checkpoint.config, path.with_name("config.json")
-            checkpoint.require_same_spaces(probe(recipe))
+            source, trained, file = checkpoint.source, checkpoint.config, path.with_name("config.json")
+            checkpoint.require_same_spaces(probe(source))
             policy = Policy(checkpoint, index, flags.seed)
         else:
-            recipe = recipe_for(flags.env, kwargs, flags.wrap)
-        result = examine(recipe, steps=flags.steps, seed=flags.seed, policy=policy, memory=flags.test_memory)
+            source = source_for(flags.env, kwargs, flags.wrap)
+        result = examine(source, steps=flags.steps, seed=flags.seed, policy=policy, memory=flags.test_memory)
     advice, training = _advice(result, flags.test_memory, bool(flags.run)), ""
     if result.verdict == "detected" or not (result.reason or flags.run):
-        training = command("train", *_next_run(recipe, result, trained, file))
+        training = command("train", *_next_run(source, result, trained, file))
     if flags.json:
         print(json.dumps({**asdict(result), "advice": f"{advice} {training}".strip(), "command": training}))
     else:
-        print(_report(flags.env or recipe.name, result))
+        print(_report(flags.env or source.name, result))
         print(paragraph(advice) + f"\n  {training}" * bool(training))
 
 
@@ -69,13 +69,13 @@ def _advice(result: SampledResult, memory: bool, trained: bool) -> str:
 
 
 def _next_run(
-    recipe: EnvRecipe, result: SampledResult, run: Config | None, file: Path | None
+    source: EnvSource, result: SampledResult, run: Config | None, file: Path | None
 ) -> list[object]:
     """Flags for all the history that the default agent has, that `run` had, and that helped the test."""
-    default = base = make_config({"env": recipe.name, "env_kwargs": recipe.kwargs})
-    words: list[object] = ["--env", recipe.name, "--agent", "ld"]
-    words += ["--env-kwargs", json.dumps(recipe.kwargs)] * bool(recipe.kwargs)
-    words += ["--wrap", *recipe.wraps] * bool(recipe.wraps)
+    default = base = make_config({"env": source.name, "env_kwargs": source.kwargs})
+    words: list[object] = ["--env", source.name, "--agent", "ld"]
+    words += ["--env-kwargs", json.dumps(source.kwargs)] * bool(source.kwargs)
+    words += ["--wrap", *source.wraps] * bool(source.wraps)
     if run and file and file.is_file() and run.agent == "ld" and run.core != "dense":
         base, words = run, ["--config", file, *words]
     run = run or default

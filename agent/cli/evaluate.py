@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lambda_discrepancy.envs.errors import EnvError, UsageError
-from lambda_discrepancy.envs.recipes import parse_kwargs
+from lambda_discrepancy.envs.sources import parse_kwargs
 
 from ..notices import notify
 from ..settings.config import EvaluationOptions

@@ -75,7 +75,7 @@ def _report(result: StudyResult, scheduling: Scheduling) -> str:
                 lines.append(f"  {job.name:{width}}  {state if failed or job.steps(folder) else 'waiting'}")
     trust = (
         ["--trust-env"]
-        if any(job.recipe.imports or any(own_parts(job.config)) for job in result.jobs)
+        if any(job.source.imports or any(own_parts(job.config)) for job in result.jobs)
         else []
     )
     lines.append(f"Curves:    {command('tensorboard', '--logdir', folder / means.FOLDER)}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.registry import parse_kwargs
+from lambda_discrepancy.envs.sources import parse_kwargs
 from lambda_discrepancy.envs.suites import known_names
 
 from ..settings.chain import Layer, overlay, split

@@ -11,7 +11,8 @@ import numpy as np
 from lambda_discrepancy.envs.contract import close_env
 from lambda_discrepancy.envs.errors import RunError, UsageError
 from lambda_discrepancy.envs.global_streams import global_streams
-from lambda_discrepancy.envs.registry import EnvRecipe, find_task, make_env, recipe_for
+from lambda_discrepancy.envs.registry import find_task, make_env
+from lambda_discrepancy.envs.sources import EnvSource, source_for
 
 from ..evaluation.policy import Policy
 from .episodes import TERMINAL, Episodes
@@ -78,12 +79,12 @@ def sampled_test(
     """
     options = steps, seed, discount, labels, policy, memory
     if isinstance(env, str) or callable(env):
-        return examine(recipe_for(env), *options)
-    return examine(recipe_for(lambda: env), *options, close=False)
+        return examine(source_for(env), *options)
+    return examine(source_for(lambda: env), *options, close=False)
 
 
 def examine(
-    recipe: EnvRecipe,
+    source: EnvSource,
     steps: int | None = None,
     seed: int = 0,
     discount: float | None = None,
@@ -99,18 +100,18 @@ def examine(
         raise UsageError(f"--seed must be 0 or more, not {seed}.")
     if memory and policy is None:
         raise UsageError("memory=True tests a policy's memory. Pass policy=load_policy(RUN) too.")
-    if task := find_task(recipe):
+    if task := find_task(source):
         discount = task.discount if discount is None else discount
         # Only these wrappers leave a one-hot observation's entries where they were.
-        if not labels and all(spec.startswith(("flicker", "delay", "limit")) for spec in recipe.wraps):
-            labels = task.names.get("states" if recipe.kwargs.get("privileged") else "observations", ())
+        if not labels and all(spec.startswith(("flicker", "delay", "limit")) for spec in source.wraps):
+            labels = task.names.get("states" if source.kwargs.get("privileged") else "observations", ())
     # An MDP has no gap at any discount. At 0 nothing has one, and at 1 values need not exist.
     if discount is None or not 0 < discount < 1:
         discount = DEFAULT_DISCOUNT
 
     rng = np.random.default_rng(seed)
     with global_streams(seed % 2**32), ExitStack() as stack:
-        env = make_env(recipe)
+        env = make_env(source)
         if close:
             stack.callback(close_env, env)
         episodes = play(env, steps, rng, labels, policy, memory)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.masks import mask_in
-from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
+from lambda_discrepancy.envs.observations import ObservationEncoder
 from lambda_discrepancy.envs.tensors import TensorDecoder, TensorEncoder, as_tensor, batch_mask
 
 from ..models.network import Carry, Network

@@ -38,12 +38,12 @@ class Episode:
 def record(checkpoint: Checkpoint, member: int, options: EvaluationOptions, render: bool) -> Episode:
     checkpoint = checkpoint.to_evaluate(options)
     play = partial(_play, checkpoint, Policy(checkpoint, member, options.seed), options, render)
-    return apart_if_isolated(checkpoint.recipe, play, options.seed)
+    return apart_if_isolated(checkpoint.source, play, options.seed)
 
 
 def _play(checkpoint: Checkpoint, policy: Policy, options: EvaluationOptions, render: bool) -> Episode:
-    name, episode, ended = checkpoint.recipe.name, Episode(), False
-    with closing((make_rendering_env if render else make_env)(checkpoint.recipe)) as env:
+    name, episode, ended = checkpoint.source.name, Episode(), False
+    with closing((make_rendering_env if render else make_env)(checkpoint.source)) as env:
         episode.fps = env.metadata.get("render_fps") or episode.fps
         with blaming(f"{name}, at its reset"):
             observation, info = reset_env(env, options.seed)

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
+from lambda_discrepancy.envs.observations import ObservationEncoder
 from lambda_discrepancy.envs.space_records import from_record
 
 from ..models.streams import Purpose, generator

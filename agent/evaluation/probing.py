@@ -74,14 +74,14 @@ class _Recorder:
 def probe_memory(checkpoint: Checkpoint, member: int, options: EvaluationOptions, state_key: str) -> Probed:
     checkpoint = checkpoint.to_evaluate(options)
     try:
-        found = probe(checkpoint.recipe, state_key)
+        found = probe(checkpoint.source, state_key)
     except UsageError as error:
         raise UsageError(f"{error} --state-key names another entry for --probe.") from None
     network = checkpoint.build_network(torch.device("cpu"), member)
     count = max(options.episodes, COMPILED_EPISODES if found.compiled else FEWEST_EPISODES)
     recorder, members = _Recorder(network), checkpoint.config.members()[member : member + 1]
     options = replace(options, episodes=count)
-    score_network(network, members, checkpoint.recipe, found, options, checkpoint.longest_episode, recorder)
+    score_network(network, members, checkpoint.source, found, options, checkpoint.longest_episode, recorder)
 
     episodes, drawn = torch.cat(recorder.episodes), len(recorder.first)
     # The episode to draw goes last, in a fold of its own.

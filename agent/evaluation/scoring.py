@@ -20,7 +20,7 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
     """One record per member."""
     checkpoint = checkpoint.to_evaluate(options)
     config, device = checkpoint.config, choose_device(options.device)
-    found = probe(checkpoint.recipe)
+    found = probe(checkpoint.source)
     checkpoint.require_same_spaces(found)
     members = config.members()
     kernels = select_kernels(device)
@@ -30,7 +30,7 @@ def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, 
         notify(f"warning: {config.member_name(member)} diverged in training. It is scored as it was stored.")
     with using(kernels):
         network, longest = checkpoint.build_network(device), checkpoint.longest_episode
-        records = score_network(network, members, checkpoint.recipe, found, options, longest)
+        records = score_network(network, members, checkpoint.source, found, options, longest)
     for record in records:
         record["return_interval"] = mean_interval(record.pop("returns"))
     return [

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.layout import Layout
-from lambda_discrepancy.envs.recipes import EnvLike, EnvRecipe, WrapLike, other_entries, without_objects
+from lambda_discrepancy.envs.probes import Probe
+from lambda_discrepancy.envs.sources import EnvLike, EnvSource, WrapLike, other_entries, without_objects
 from lambda_discrepancy.envs.space_records import describe, from_record
 
 from ..models.network import Network
@@ -20,11 +20,13 @@ from ..settings.config import Config, EvaluationOptions
 from ..settings.parts import full_path, given_classes, moved, not_stored, own_parts
 from . import storage
 
+_SOURCE_KEY = "recipe"  # in the file
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     config: Config
-    recipe: EnvRecipe
+    source: EnvSource
     layout: Layout
     spaces: tuple[dict[str, Any], dict[str, Any]]  # records of the observation and action spaces
     steps: list[int]  # how long each member had trained
@@ -35,13 +37,16 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         plain = {name: asdict(getattr(self, name)) for name in ("config", "layout")}
-        storage.write(path, {**vars(self), **plain, "recipe": self.recipe.record()})
+        content = vars(self) | plain | {_SOURCE_KEY: self.source.record()}
+        del content["source"]
+        storage.write(path, content)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         content = storage.read(path)
         try:
-            kinds = {"config": Config, "recipe": EnvRecipe, "layout": Layout}
+            content["source"] = content.pop(_SOURCE_KEY)
+            kinds = {"config": Config, "source": EnvSource, "layout": Layout}
             return cls(**content | {name: kind(**content[name]) for name, kind in kinds.items()})
         except (KeyError, TypeError, UsageError) as error:
             raise storage.DamagedError(f"{path} is not a whole checkpoint ({error}).") from None
@@ -76,34 +81,34 @@ class Checkpoint:
         wrap: Sequence[WrapLike] | None = None,
         env_kwargs: dict[str, Any] | None = None,
     ) -> "Checkpoint":
-        """With what is given in place of what was stored, as `EnvRecipe.changed` has it."""
-        recipe = self.recipe.changed(env, env_kwargs, wrap)
-        if change := other_entries(self.recipe.wraps, recipe.wraps):
+        """With what is given in place of what was stored, as `EnvSource.changed` has it."""
+        source = self.source.changed(env, env_kwargs, wrap)
+        if change := other_entries(self.source.wraps, source.wraps):
             notify(f"note: {change}")
         names, _ = without_objects({"env": env, "env_kwargs": env_kwargs})
         given = {key: name for key, name in names.items() if name is not None}
-        return replace(self, config=replace(self.config, **given, wrap=recipe.wraps), recipe=recipe)
+        return replace(self, config=replace(self.config, **given, wrap=source.wraps), source=source)
 
     def with_parts(self, places: Sequence[str], trusted: bool) -> "Checkpoint":
         """With its own parts at their present `places`. Any others must be trusted, or be loaded already."""
         config = moved(self.config, places)
         known = {*given_classes, *map(full_path, places)}
         for name in set(own_parts(config)) - known if not trusted else ():
-            source, _, kind = name.rpartition(":")
-            raise not_stored(kind) if source == "__main__" else _untrusted("network", source)
+            place, _, kind = name.rpartition(":")
+            raise not_stored(kind) if place == "__main__" else _untrusted("network", place)
         return replace(self, config=config)
 
     def to_evaluate(self, options: EvaluationOptions) -> "Checkpoint":
         """With the environment and the parts that the user has named or trusts."""
-        if self.recipe.imports and not (options.env or options.trust_env):
-            raise _untrusted("environment", self.recipe.imports)
+        if self.source.imports and not (options.env or options.trust_env):
+            raise _untrusted("environment", self.source.imports)
         checkpoint = self.with_parts(options.parts, options.trust_env)
-        kwargs = options.env_kwargs and self.recipe.kwargs | options.env_kwargs
+        kwargs = options.env_kwargs and self.source.kwargs | options.env_kwargs
         return checkpoint.with_env(options.env, options.wrap, kwargs)
 
     def require_same_spaces(self, found: Probe) -> None:
         if change := self.change_of_spaces(found):
-            raise UsageError(f"{self.recipe.name} has changed since training. {change}")
+            raise UsageError(f"{self.source.name} has changed since training. {change}")
 
     def change_of_spaces(self, found: Probe) -> str:
         """In words; empty if there is none."""
@@ -115,7 +120,7 @@ class Checkpoint:
         return "" if before == now else f"Gone: {lost}. New: {new}."
 
 
-def _untrusted(what: str, source: str) -> UsageError:
+def _untrusted(what: str, place: str) -> UsageError:
     return UsageError(
-        f"this checkpoint's {what} would import and run {source!r}. If you trust that code, add --trust-env."
+        f"this checkpoint's {what} would import and run {place!r}. If you trust that code, add --trust-env."
     )

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from lambda_discrepancy.envs.batching import Probe, make_batch, probe
+from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.recipes import EnvRecipe, is_label, recipe_for, without_objects
+from lambda_discrepancy.envs.probes import Probe
+from lambda_discrepancy.envs.sources import EnvSource, is_label, source_for, without_objects
 
 from ..algorithm.trainer import Trainer
 from ..kernels import select_kernels
@@ -36,7 +37,7 @@ def start(
     settings: dict[str, Any],
     folder: Path | None,
     quiet: bool = False,
-    recipe: EnvRecipe | None = None,
+    source: EnvSource | None = None,
     callback: Callback | None = None,
     overwrite: bool = False,
 ) -> Outcome:
@@ -45,8 +46,8 @@ def start(
         raise UsageError("--overwrite needs the --run-dir to replace.")
     if folder is not None and not (overwrite and folders.is_run(folder)):
         folders.require_unused(folder)
-    config, runtime, recipe, found = resolve(settings, recipe)
-    with _trainer(config, runtime, recipe, found, quiet) as trainer:
+    config, runtime, source, found = resolve(settings, source)
+    with _trainer(config, runtime, source, found, quiet) as trainer:
         if config.init_from:
             take_weights(trainer, found)
         folder = folder or folders.fresh_folder(config, home)
@@ -57,20 +58,20 @@ def start(
                 folders.require_unused(held.path)
             if not quiet:
                 notify(f"run folder: {folder}")
-            return Run(held, trainer, recipe, found, runtime, quiet).train(began, callback)
+            return Run(held, trainer, source, found, runtime, quiet).train(began, callback)
 
 
 def resolve(
-    settings: dict[str, Any], recipe: EnvRecipe | None = None
-) -> tuple[Config, Runtime, EnvRecipe, Probe]:
+    settings: dict[str, Any], source: EnvSource | None = None
+) -> tuple[Config, Runtime, EnvSource, Probe]:
     """What a new run would use. This builds the environment, which has a say in two of the settings."""
     settings, objects = without_objects(settings)
     given, how = split(settings, Config, Runtime)
     inherited, reading = inheritance(given)
     config, runtime = make_config(given, inherited), Runtime(**how)
-    recipe = recipe or recipe_for(objects["env"], given.get("env_kwargs"), objects.get("wrap", ()))
-    recipe = dataclasses.replace(recipe, reading=min(recipe.reading, reading))
-    recipe, found = _examined(recipe, config, runtime)
+    source = source or source_for(objects["env"], given.get("env_kwargs"), objects.get("wrap", ()))
+    source = dataclasses.replace(source, reading=min(source.reading, reading))
+    source, found = _examined(source, config, runtime)
     num_envs = found.envs_per_member(config.population, config.num_envs, exact="num_envs" in given)
     if num_envs != config.num_envs:
         config = make_config(given | {"num_envs": num_envs}, inherited)
@@ -81,7 +82,7 @@ def resolve(
         notify("note: with one value head, --ld-weight has no effect.")
     if config.preset and not is_published(config):
         notify(f"note: the paper has no settings for {config.agent} on this task; using its general ones.")
-    return config, runtime, recipe, found
+    return config, runtime, source, found
 
 
 def resume(
@@ -95,7 +96,7 @@ def resume(
     with ExitStack() as stack:
         held = stack.enter_context(folders.locked(folder))
         path, checkpoint = folders.load_newest(folder, notify)
-        checkpoint = checkpoint.with_env(**_given_again(checkpoint.recipe, objects))
+        checkpoint = checkpoint.with_env(**_given_again(checkpoint.source, objects))
         checkpoint = checkpoint.with_parts(_places(checkpoint.config, given), trusted=True)
         if checkpoint.training is None:
             raise UsageError(f"{path} holds weights alone, so training cannot go on from it.")
@@ -104,10 +105,10 @@ def resume(
         if not has_device(before["device"]):
             before["device"] = "auto"
         runtime = Runtime(**before | how)
-        recipe, found = _examined(checkpoint.recipe, config, runtime)
+        source, found = _examined(checkpoint.source, config, runtime)
         checkpoint.require_same_spaces(found)
-        trainer = stack.enter_context(_trainer(config, runtime, recipe, found, quiet))
-        run = Run(held, trainer, recipe, found, runtime, quiet)
+        trainer = stack.enter_context(_trainer(config, runtime, source, found, quiet))
+        run = Run(held, trainer, source, found, runtime, quiet)
         run.restore(checkpoint)
         folders.set_aside_newer(held.require() / path.name)
         if trainer.updates >= config.updates:
@@ -119,17 +120,17 @@ def resume(
         return run.train(began, callback)
 
 
-def _examined(recipe: EnvRecipe, config: Config, runtime: Runtime) -> tuple[EnvRecipe, Probe]:
+def _examined(source: EnvSource, config: Config, runtime: Runtime) -> tuple[EnvSource, Probe]:
     """With a worker for each environment, no copy is ever built in this process, nor two in another."""
     isolated = runtime.workers >= config.population * config.num_envs
     state_key = "state" if config.privileged_critic else None
-    found = probe(dataclasses.replace(recipe, isolated=isolated), state_key)
+    found = probe(dataclasses.replace(source, isolated=isolated), state_key)
     if config.eval_every and found.borrowed:
         raise UsageError("--eval-every needs environments of its own. Pass a function that builds yours.")
-    return dataclasses.replace(recipe, isolated=isolated and not (found.compiled or found.batched)), found
+    return dataclasses.replace(source, isolated=isolated and not (found.compiled or found.batched)), found
 
 
-def _given_again(stored: EnvRecipe, objects: dict[str, Any]) -> dict[str, Any]:
+def _given_again(stored: EnvSource, objects: dict[str, Any]) -> dict[str, Any]:
     """What may stand in for a run's environment and wrappers: objects, or its own class in a new place."""
     env, wraps = objects.get("env"), objects.get("wrap", ())
     again = {}
@@ -162,7 +163,7 @@ def _extended(checkpoint: Checkpoint, given: dict[str, Any]) -> Config:
 
 @contextmanager
 def _trainer(
-    config: Config, runtime: Runtime, recipe: EnvRecipe, found: Probe, quiet: bool
+    config: Config, runtime: Runtime, source: EnvSource, found: Probe, quiet: bool
 ) -> Iterator[Trainer]:
     device = choose_device(runtime.device)
     with ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():
@@ -171,10 +172,10 @@ def _trainer(
             stack.enter_context(torch.cuda.device(device))
             torch.backends.cudnn.deterministic = True  # or a run with images would not repeat
         shape = config.population, config.num_envs
-        batch = make_batch(recipe, found, *shape, device, runtime.workers, config.seed)
+        batch = make_batch(source, found, *shape, device, runtime.workers, config.seed)
         stack.enter_context(closing(batch))
         if config.eval_every and not found.compiled:
-            require_scoring_beside(config, recipe, found, device)
+            require_scoring_beside(config, source, found, device)
         kernels = select_kernels(device, runtime.kernels)
         threads = runtime.threads or (default_threads(config, found.layout) if device.type == "cpu" else 1)
         stack.enter_context(using_threads(threads, for_torch=bool(found.layout.images) or not kernels.replay))

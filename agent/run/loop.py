@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import EnvError, RunError
-from lambda_discrepancy.envs.registry import EnvRecipe
+from lambda_discrepancy.envs.probes import Probe
+from lambda_discrepancy.envs.sources import EnvSource
 
 from ..algorithm.trainer import Trainer
 from ..notices import notify
@@ -60,12 +60,12 @@ class Run:
         self,
         held: folders.Held,
         trainer: Trainer,
-        recipe: EnvRecipe,
+        source: EnvSource,
         found: Probe,
         runtime: Runtime,
         quiet: bool,
     ) -> None:
-        self.held, self.trainer, self.recipe, self.found = held, trainer, recipe, found
+        self.held, self.trainer, self.source, self.found = held, trainer, source, found
         self.config, self.runtime, self.quiet = trainer.config, runtime, quiet
         self.names = [self.config.member_name(member) for member in trainer.members]
         self.metrics = Metrics(trainer)
@@ -90,7 +90,7 @@ class Run:
         training = {"trainer": trainer.state_dict(), "metrics": self.metrics.state_dict()}
         return Checkpoint(
             self.config,
-            self.recipe,
+            self.source,
             self.found.layout,
             self.found.spaces,
             steps=[trainer.steps] * len(self.names),
@@ -138,12 +138,12 @@ class Run:
             returns=dict(zip(self.names, self.metrics.recent_returns().tolist(), strict=True)),
             diverged=self.diverged,
         )
-        return Outcome(result, stop.received, bool(self.recipe.imports) or self.trainer.has_own_parts)
+        return Outcome(result, stop.received, bool(self.source.imports) or self.trainer.has_own_parts)
 
     def _rescue(self, error: BaseException) -> None:
         """Save the finished updates. An environment fails before the weights are touched."""
         if isinstance(error, Stuck):
-            notify(f"warning: {str(error) or self.recipe.name} hangs or is slow, so the run stops now.")
+            notify(f"warning: {str(error) or self.source.name} hangs or is slow, so the run stops now.")
         if self.before_update or not self.updating or isinstance(error, EnvError | Stuck):
             self.save()
         self.saver.wait()
@@ -168,7 +168,7 @@ class Run:
                 last, dismissed = trainer.steps == total, False
                 scoring = config.eval_every and (last or self._has_passed(config.eval_every))
                 if scoring or last or trainer.updates % (config.log_every or 1) == 0:
-                    scores = score_trainer(trainer, self.recipe, self.found) if scoring else ()
+                    scores = score_trainer(trainer, self.source, self.found) if scoring else ()
                     points = self.metrics.close_point(scores)
                     now = time.perf_counter()
                     speed = len(points) * (trainer.steps - logged_steps) / (now - logged_at)

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from lambda_discrepancy.envs.batch import Batch, Step
-from lambda_discrepancy.envs.batching import Probe, make_batch
+from lambda_discrepancy.envs.batching import make_batch
 from lambda_discrepancy.envs.errors import EnvError, UsageError
 from lambda_discrepancy.envs.global_streams import global_streams
-from lambda_discrepancy.envs.registry import EnvRecipe
+from lambda_discrepancy.envs.probes import Probe
+from lambda_discrepancy.envs.sources import EnvSource
 
 from ..algorithm.trainer import Trainer
 from ..kernels import using
@@ -46,7 +47,7 @@ def episode_cap(options: EvaluationOptions, longest_episode: int, time_limit: in
 def score_network(
     network: Network,
     members: Sequence[Any],
-    recipe: EnvRecipe,
+    source: EnvSource,
     found: Probe,
     options: EvaluationOptions,
     longest_episode: int,
@@ -55,7 +56,7 @@ def score_network(
     """Each member's figures, on environments and random streams of its own. The network is only read."""
     device = network.heads.bias.device
     options = replace(options, max_steps=episode_cap(options, longest_episode, found.time_limit))
-    width = _width(recipe, found, len(members), options.episodes)
+    width = _width(source, found, len(members), options.episodes)
     streams = [generator(member.seed, Purpose.EVALUATION_ACTIONS, options.seed) for member in members]
     gamma = torch.tensor([[member.gamma] for member in members], dtype=torch.float64, device=device)
     results: list[Tensor] = []
@@ -65,7 +66,7 @@ def score_network(
     seed = derive_seeds(members[0].seed, Purpose.EVALUATION_ENVIRONMENTS, 1, options.seed)[0]
     with (
         global_streams(seed),
-        closing(make_batch(recipe, found, len(members), width, device, seed=seed)) as batch,
+        closing(make_batch(source, found, len(members), width, device, seed=seed)) as batch,
         using_threads(threads, for_torch=True),
     ):
         for index, left in enumerate(range(options.episodes, 0, -width)):
@@ -88,12 +89,12 @@ def score_network(
     ]
 
 
-def score_trainer(trainer: Trainer, recipe: EnvRecipe, found: Probe) -> list[dict[str, float]]:
+def score_trainer(trainer: Trainer, source: EnvSource, found: Probe) -> list[dict[str, float]]:
     """Each member's `eval/` scalars, on the same episodes every time. Training goes on as if without."""
     options = EvaluationOptions(episodes=trainer.config.eval_episodes, seed=_SEED_DURING_TRAINING)
     found, longest = replace(found, state_key=None), trainer.batch.longest_episode
     with using(trainer.kernels):
-        records = score_network(trainer.network, trainer.members, recipe, found, options, longest)
+        records = score_network(trainer.network, trainer.members, source, found, options, longest)
     return [
         {f"eval/{name.removeprefix('mean_')}": record[name] for name in MEANS}
         | {f"eval/info/{key}": value for key, value in record["info"].items()}
@@ -102,11 +103,11 @@ def score_trainer(trainer: Trainer, recipe: EnvRecipe, found: Probe) -> list[dic
     ]
 
 
-def require_scoring_beside(config: Config, recipe: EnvRecipe, found: Probe, device: torch.device) -> None:
+def require_scoring_beside(config: Config, source: EnvSource, found: Probe, device: torch.device) -> None:
     """Call it with training's environments open, to learn before any work whether more can be built."""
-    width = _width(recipe, found, config.population, config.eval_episodes)
+    width = _width(source, found, config.population, config.eval_episodes)
     try:
-        make_batch(recipe, found, config.population, width, device).close()
+        make_batch(source, found, config.population, width, device).close()
     except (EnvError, UsageError) as error:
         raise UsageError(
             f"--eval-every needs environments beside those of training: {str(error).splitlines()[-1]}. "
@@ -115,8 +116,8 @@ def require_scoring_beside(config: Config, recipe: EnvRecipe, found: Probe, devi
         ) from None
 
 
-def _width(recipe: EnvRecipe, found: Probe, members: int, episodes: int) -> int:
-    most = _COMPILED_ENVS if found.compiled else _ISOLATED_ENVS if recipe.isolated else _GYMNASIUM_ENVS
+def _width(source: EnvSource, found: Probe, members: int, episodes: int) -> int:
+    most = _COMPILED_ENVS if found.compiled else _ISOLATED_ENVS if source.isolated else _GYMNASIUM_ENVS
     rounds = math.ceil(episodes / most)
     return found.envs_per_member(members, math.ceil(episodes / rounds))
 

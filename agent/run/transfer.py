@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lambda_discrepancy.envs.batching import Probe
 from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.probes import Probe
 from lambda_discrepancy.envs.readings import LATEST, SECOND
 
 from ..algorithm.trainer import Trainer
@@ -43,15 +43,15 @@ def inheritance(given: Layer) -> tuple[Layer, int]:
     if not (path := Config(**given).init_from):
         return {}, LATEST
     try:
-        source = folders.load_newest(Path(path), lambda warning: None)[1]
+        earlier = folders.load_newest(Path(path), lambda warning: None)[1]
     except UsageError:  # taking the weights will say so, and a study that has begun may not need them
         return {}, LATEST
-    stored, decided = source.config, {"heads", *AGENTS[source.config.agent]}
+    stored, decided = earlier.config, {"heads", *AGENTS[earlier.config.agent]}
     # A user's own part is imported only if the user names it.
     decided |= {
         name for name in BUILT_IN if any(part in shown(getattr(stored, name)) for part in own_parts(stored))
     }
-    reading = max(source.recipe.reading, SECOND) if source.layout.images else LATEST
+    reading = max(earlier.source.reading, SECOND) if earlier.layout.images else LATEST
     return {name: getattr(stored, name) for name in _NETWORK if name not in decided}, reading
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.recipes import EnvLike, WrapLike
+from lambda_discrepancy.envs.sources import EnvLike, WrapLike
 from lambda_discrepancy.envs.tasks import task_name
 from lambda_discrepancy.envs.wrappers import WRAP_HELP
 

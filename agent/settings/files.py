@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.recipes import parse_kwargs
+from lambda_discrepancy.envs.sources import parse_kwargs
 
 from .chain import Layer
 from .config import Config, Runtime, Scheduling

@@ -41,5 +41,5 @@ def best_arms(sweep: Path, options: EvaluationOptions, seed: int | None, seeds: 
             if any(config.seed <= each < config.seed + config.seeds for each in used):
                 raise UsageError(f"--seed {seed} repeats seeds of the sweep. Use {max(used) + 1} or above.")
             notify(f"best of {len(own)} on {env}: {best.label}, which scored {best.scores.mean():.4g}")
-            arms.append(Arm(f"{name}/{agent}", config, best.recipe, tuple(vars(config))))
+            arms.append(Arm(f"{name}/{agent}", config, best.source, tuple(vars(config))))
     return arms

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
-from lambda_discrepancy.envs.recipes import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 
 from ..evaluation import probing
 from ..evaluation.files import write_figure, write_file
@@ -122,6 +122,6 @@ class Evaluation:
 
 def _with_objects(checkpoint: Checkpoint, env: Any = None, wrap: Any = None) -> Checkpoint:
     if isinstance(env, list | tuple):  # a study's, of which each run takes the one with its name
-        named = {recipe_for(each).name: each for each in env if not isinstance(each, str)}
-        env = named.get(checkpoint.recipe.name)
+        named = {source_for(each).name: each for each in env if not isinstance(each, str)}
+        env = named.get(checkpoint.source.name)
     return checkpoint.with_env(env, wrap)

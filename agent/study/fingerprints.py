@@ -22,7 +22,7 @@ import gymnasium as gym
 import numpy as np
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.recipes import EnvRecipe
+from lambda_discrepancy.envs.sources import EnvSource
 from lambda_discrepancy.envs.user_code import project_of
 
 from ..run.storage import write_atomically
@@ -35,22 +35,22 @@ Fingerprint = dict[str, str | None]
 _INSIDES = ("co_code", "co_consts", "co_names", "__func__", "__self__", "func", "args", "keywords", "fget")
 
 
-def take(env: str, config: Config, recipe: EnvRecipe) -> Fingerprint:
+def take(env: str, config: Config, source: EnvSource) -> Fingerprint:
     """Of the environment, its wrappers and the network's parts, be they named or given as objects."""
     code = _Code()
-    for name in [*own_parts(config), *[recipe.name] * bool(recipe.imports)]:
-        source, _, attribute = name.rpartition(":")
-        if source.endswith(".py"):
-            code.add_file(Path(source), f"the file of {attribute}")
-        elif source == "__main__":
+    for name in [*own_parts(config), *[source.name] * bool(source.imports)]:
+        place, _, attribute = name.rpartition(":")
+        if place.endswith(".py"):
+            code.add_file(Path(place), f"the file of {attribute}")
+        elif place == "__main__":
             code.add(attribute, given_classes.get(name))
         else:
-            code.add_module(source, [recipe.folder or ".", *sys.path])
-    if spec := gym.registry.get(recipe.name):
+            code.add_module(place, [source.folder or ".", *sys.path])
+    if spec := gym.registry.get(source.name):
         code.add("its registration", (spec.entry_point, spec.kwargs, spec.max_episode_steps))
         code.add_module(str(spec.entry_point).partition(":")[0], sys.path)
-    for at, given in recipe.objects.items():
-        code.add((recipe.name, *recipe.wraps)[at], given.fn)
+    for at, given in source.objects.items():
+        code.add((source.name, *source.wraps)[at], given.fn)
     return {f"{env}: {name}": digest.hexdigest()[:16] for name, digest in code.digests.items()}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lambda_discrepancy.envs.registry import EnvRecipe
+from lambda_discrepancy.envs.sources import EnvSource
 
 from ..evaluation.scoring import score
 from ..run.checkpoint import Checkpoint
@@ -29,7 +29,7 @@ class Seed:
 @dataclass(eq=False)
 class Group:
     config: Config  # with one value for each axis of the grid
-    recipe: EnvRecipe
+    source: EnvSource
     steps: int | None  # None for best.pt, where each member has its own
     seeds: dict[int, Seed] = field(default_factory=dict)
     env: str = ""
@@ -56,14 +56,14 @@ class Groups:
         self._by_env: dict[str, dict[str, Group]] = {}
 
     def add(self, path: Path, checkpoint: Checkpoint) -> None:
-        config, recipe = checkpoint.config, checkpoint.recipe
-        env = json.dumps([recipe.model or recipe.name, recipe.kwargs, recipe.wraps], sort_keys=True)
+        config, source = checkpoint.config, checkpoint.source
+        env = json.dumps([source.model or source.name, source.kwargs, source.wraps], sort_keys=True)
         # A job that wholly diverged stopped early. Set apart, it would flatter its setting's other seeds.
         steps = config.updates * config.steps_per_update if has_finished(checkpoint) else checkpoint.steps[0]
         records = score(checkpoint, self.options)
         for member, record in zip(config.members(), records, strict=True):
             self.members.append({"checkpoint": str(path), **record})
-            group = Group(_alone(config, member), recipe, steps if checkpoint.training else None)
+            group = Group(_alone(config, member), source, steps if checkpoint.training else None)
             group = self._by_env.setdefault(env, {}).setdefault(repr((group.settings, group.steps)), group)
             self.repeats += member.seed in group.seeds
             group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"]))

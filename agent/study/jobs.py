@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.registry import EnvRecipe, recipe_for
+from lambda_discrepancy.envs.sources import EnvSource, source_for
 
 from ..notices import brief
 from ..run import folders, launch
@@ -31,7 +31,7 @@ class Job:
     name: str  # its folder within the study's
     arm: str
     config: Config
-    recipe: EnvRecipe
+    source: EnvSource
     memory: int  # bytes
     named: tuple[str, ...]  # the settings that its command gave
     quiet: bool = field(default=False, compare=False)  # not stored
@@ -44,7 +44,7 @@ class Job:
     @property
     def in_file(self) -> bool:
         """Whether its environment is in a Python file, whose present place the study knows."""
-        return (self.recipe.imports or "").endswith(".py")
+        return (self.source.imports or "").endswith(".py")
 
     def steps(self, study: Path) -> int:
         """How far its newest checkpoint has come."""
@@ -74,18 +74,18 @@ class Job:
 
     def train(self, study: Path, runtime: Runtime) -> Outcome:
         # A job may start long after its study, and then imports the files as they are.
-        code = fingerprints.take(self.env, self.config, self.recipe)
+        code = fingerprints.take(self.env, self.config, self.source)
         fingerprints.require_same(study, fingerprints.load(study), fingerprints.of_files(code))
         folder = study / self.name
         if folder.is_dir() and folders.checkpoints(folder):
             given = asdict(runtime) | {"total_steps": self.config.total_steps}
-            if self.in_file or self.recipe.needs_objects:  # which may have moved, or are not stored
-                given["env"], *given["wrap"] = self.recipe.parts()
+            if self.in_file or self.source.needs_objects:  # which may have moved, or are not stored
+                given["env"], *given["wrap"] = self.source.parts()
             try:
                 return launch.resume(folder, given, self.quiet)
             except DamagedError as error:
                 raise UsageError(f"{error} To train this job afresh, delete {folder}.") from None
-        return launch.start(settings_of(self.config) | asdict(runtime), folder, self.quiet, self.recipe)
+        return launch.start(settings_of(self.config) | asdict(runtime), folder, self.quiet, self.source)
 
 
 def settings_of(config: Config) -> dict[str, Any]:
@@ -103,19 +103,19 @@ def is_study(folder: Path | None) -> bool:
 
 
 def save_jobs(study: Path, jobs: list[Job]) -> None:
-    recipes: list[EnvRecipe] = []  # each once, as it may hold a whole .POMDP file
+    sources: list[EnvSource] = []  # each once, as it may hold a whole .POMDP file
     for job in jobs:
-        if job.recipe not in recipes:
-            recipes.append(job.recipe)
+        if job.source not in sources:
+            sources.append(job.source)
     content = {
         "format": FORMAT,
         "version": VERSION,
         "parts": [
             {"name": job.name, "arm": job.arm, "config": asdict(job.config)}
-            | {"recipe": recipes.index(job.recipe), "memory": job.memory, "named": job.named}
+            | {"recipe": sources.index(job.source), "memory": job.memory, "named": job.named}
             for job in jobs
         ],
-        "recipes": [recipe.record() for recipe in recipes],
+        "recipes": [source.record() for source in sources],
     }
     write_atomically(study / MANIFEST, json.dumps(content, indent=1).encode())
 
@@ -125,17 +125,17 @@ def relocate(study: Path, envs: list[str]) -> None:
     with folders.locked(study):
         jobs = load_jobs(study)
         for env in envs:
-            new = recipe_for(env).name
+            new = source_for(env).name
             if not Path(new.rpartition(":")[0]).is_file():
                 raise UsageError(f"with --resume, --env takes a moved file.py:Name, and {env} is none.")
-            old = {job.recipe.name for job in jobs if job.in_file and job.recipe.same_but_moved(new)}
+            old = {job.source.name for job in jobs if job.in_file and job.source.same_but_moved(new)}
             if len(old) > 1:
                 old = {name for name in old if Path(name).name == Path(new).name}
             if len(old) != 1:
                 raise UsageError(f"{env} must match just one environment of {study}, by file and class name.")
             jobs = [
-                dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, name=new))
-                if job.recipe.name in old
+                dataclasses.replace(job, source=dataclasses.replace(job.source, name=new))
+                if job.source.name in old
                 else job
                 for job in jobs
             ]
@@ -170,25 +170,25 @@ def load_jobs(study: Path) -> list[Job]:
         raise UsageError(f"{path} is damaged ({brief(error)}). Its jobs can be named one by one.") from None
 
 
-def _job(record: dict[str, Any], recipes: list[dict[str, Any]], version: float) -> Job:
+def _job(record: dict[str, Any], sources: list[dict[str, Any]], version: float) -> Job:
     name = PurePosixPath(record["name"])
     if name.is_absolute() or ".." in name.parts or not name.parts:
         raise ValueError("a job lies within its study")
     if "\0" in str(name) or max(map(len, name.parts)) > 255 or record["memory"] < 0:
         raise ValueError("no job has such a name or size")
-    recipe = EnvRecipe(**recipes[record["recipe"]])
-    recipe = dataclasses.replace(recipe, wraps=tuple(recipe.wraps))
-    texts = (recipe.name, *recipe.wraps, recipe.model or "", recipe.folder or "")
-    if not isinstance(recipe.kwargs, dict) or not all(isinstance(text, str) for text in texts):
-        raise TypeError("not a recipe")
+    source = EnvSource(**sources[record["recipe"]])
+    source = dataclasses.replace(source, wraps=tuple(source.wraps))
+    texts = (source.name, *source.wraps, source.model or "", source.folder or "")
+    if not isinstance(source.kwargs, dict) or not all(isinstance(text, str) for text in texts):
+        raise TypeError("not an environment")
     settings = upgrade_settings(record["config"]) if version < 3 else record["config"]
     require_known(settings, Config)
     config = Config(**settings)
     named = named_settings(config) if version < 3 else tuple(record["named"])
-    for key, built in (("env", recipe.name), ("env_kwargs", recipe.kwargs), ("wrap", recipe.wraps)):
-        if getattr(config, key) != built and not (key == "env" and recipe.imports):
+    for key, built in (("env", source.name), ("env_kwargs", source.kwargs), ("wrap", source.wraps)):
+        if getattr(config, key) != built and not (key == "env" and source.imports):
             raise UsageError(f"{flag(key)} cannot be edited. Put back {built}, or start another study.")
     arm = PurePosixPath(str(record["arm"]))
     if arm.is_absolute() or ".." in arm.parts:
         raise ValueError("an arm is named environment/agent")
-    return Job(str(name), str(arm), config, recipe, int(record["memory"]), named)
+    return Job(str(name), str(arm), config, source, int(record["memory"]), named)

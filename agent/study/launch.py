@@ -49,7 +49,7 @@ def run_study(
     deadline = math.inf if runtime.max_minutes is None else time.monotonic() + 60 * runtime.max_minutes
     home = Path.cwd()
     if scheduling.slurm is not None:
-        if any(arm.recipe.needs_objects or "__main__:" in repr(arm.config) for arm in arms or ()):
+        if any(arm.source.needs_objects or "__main__:" in repr(arm.config) for arm in arms or ()):
             raise UsageError("a Slurm job cannot be given Python objects. Name each as FILE.py:Name.")
         slurm.check(folder, runtime, scheduling)
     if not is_study(folder):
@@ -67,10 +67,10 @@ def run_study(
         stack.enter_context(fingerprints.recording(folder, code, lambda: plan.fingerprint(asked)))
         jobs = everything if arms is None else _holding(arms, everything)
         pending = [job for job in jobs if not job.is_finished(folder)]
-        recipes = {arm.name: arm.recipe for arm in arms or () if arm.recipe.needs_objects}
-        pending = [replace(job, recipe=recipes.get(job.arm, job.recipe), quiet=quiet) for job in pending]
+        sources = {arm.name: arm.source for arm in arms or () if arm.source.needs_objects}
+        pending = [replace(job, source=sources.get(job.arm, job.source), quiet=quiet) for job in pending]
         for job in pending:
-            job.recipe.parts()  # which says how to give any missing object
+            job.source.parts()  # which says how to give any missing object
         members = sum(job.config.population for job in jobs)
         if not quiet:
             notify(f"study folder: {held.shown}")
@@ -99,7 +99,7 @@ def _halved(folder: Path, jobs: list[Job], ending: local.Ending) -> list[Job]:
     for job in jobs:
         if ending.lacked_memory(job) and (members := job.config.population) > 1 and not job.steps(folder):
             rest = [each for each in jobs if each is not job]
-            arm = Arm(job.arm, job.config, job.recipe, job.named)
+            arm = Arm(job.arm, job.config, job.source, job.named)
             jobs = plan.add_jobs(rest, arm, job.config, -(-members // 2), job.memory // members)
             shutil.rmtree(folder / job.name, ignore_errors=True)
     return jobs

@@ -118,7 +118,7 @@ def until(deadline: float, runtime: Runtime) -> Runtime:
 def _apart(job: Job, train: Callable[[], Any], threads: int, stop: StopRequest) -> int:
     """Train in a new process, as neither CUDA nor OpenMP survives a fork. Returns its exit status."""
     # The ids and classes that this process was given from Python, and that the job uses.
-    specs = {name: spec for name, spec in gym.registry.items() if name == job.recipe.name}
+    specs = {name: spec for name, spec in gym.registry.items() if name == job.source.name}
     classes = {name: given_classes[name] for name in own_parts(job.config) if name in given_classes}
     work = partial(_work, train, specs, classes, threads)
     request = pickle.dumps(sys.path) + pickle.dumps(CloudpickleWrapper(work))

@@ -14,7 +14,7 @@ import numpy as np
 
 from lambda_discrepancy.envs.batching import probe
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.recipes import EnvRecipe, recipe_for, without_objects
+from lambda_discrepancy.envs.sources import EnvSource, source_for, without_objects
 
 from ..notices import notify
 from ..run import folders, means
@@ -39,7 +39,7 @@ class Arm:
 
     name: str  # environment/agent
     config: Config
-    recipe: EnvRecipe
+    source: EnvSource
     named: tuple[str, ...] = ()  # the settings that the command gave
 
     @property
@@ -67,8 +67,8 @@ def make_arms(file: Layer, flags: Layer, stored: Sequence[Job] = ()) -> list[Arm
             inherited, reading = _inherited(name, stored) or inheritance(given)
             config = make_config(given, inherited)
             env = config.env if isinstance(objects["env"], str) else objects["env"]
-            recipe = recipe_for(env, config.env_kwargs, objects.get("wrap", config.wrap))
-            arms.append(Arm(name, config, dataclasses.replace(recipe, reading=reading), tuple(given)))
+            source = source_for(env, config.env_kwargs, objects.get("wrap", config.wrap))
+            arms.append(Arm(name, config, dataclasses.replace(source, reading=reading), tuple(given)))
     return arms
 
 
@@ -79,7 +79,7 @@ def _inherited(arm: str, stored: Sequence[Job]) -> tuple[Layer, int] | None:
     for job in own + beside:
         decided = {"heads", *job.named, *AGENTS[job.config.agent]}
         defaults = {name: value for name, value in settings_of(job.config).items() if name not in decided}
-        return defaults, job.recipe.reading
+        return defaults, job.source.reading
     return None
 
 
@@ -87,7 +87,7 @@ def place(folder: Path | None, file: Layer, flags: Layer) -> tuple[Path, list[Ar
     """A study's folder and arms. With no folder, the same command finds its earlier study under runs/."""
     fresh = make_arms(file, flags)
     stem = f"{min(fresh, key=lambda arm: arm.name).env}_study_"
-    if folder is None and not any(arm.recipe.needs_objects for arm in fresh):  # which no name tells apart
+    if folder is None and not any(arm.source.needs_objects for arm in fresh):  # which no name tells apart
         studies = [each for each in sorted(Path("runs").glob(f"{stem}*")) if is_study(each)]
         folder = next((each for each in studies if _continues(each, file, flags)), None)
     if folder is None or not is_study(folder):
@@ -116,7 +116,7 @@ def _continues(study: Path, file: Layer, flags: Layer) -> bool:
 
 
 def fingerprint(arms: Sequence[Arm | Job]) -> fingerprints.Fingerprint:
-    return dict(ChainMap(*(fingerprints.take(arm.env, arm.config, arm.recipe) for arm in arms)))
+    return dict(ChainMap(*(fingerprints.take(arm.env, arm.config, arm.source) for arm in arms)))
 
 
 def require_unedited(study: Path, arms: Sequence[Arm | Job], jobs: list[Job]) -> fingerprints.Fingerprint:
@@ -136,7 +136,7 @@ def unique(name: str, taken: Collection[str]) -> str:
 
 def member_memory(arm: Arm, workers: int = 0) -> int:
     """This builds the environment, so a wrong name or argument is refused here."""
-    found = probe(dataclasses.replace(arm.recipe, isolated=workers >= arm.config.num_envs))
+    found = probe(dataclasses.replace(arm.source, isolated=workers >= arm.config.num_envs))
     return sum(memory_needs(arm.config, found.layout, found.compiled).values()) // arm.config.population
 
 
@@ -168,7 +168,7 @@ def add_jobs(existing: list[Job], arm: Arm, block: Config, most: int, member_byt
                 words.append(label(name, getattr(config, name)))
         words.append(f"seeds={config.seed}" + f"-{config.seed + config.seeds - 1}" * (config.seeds > 1))
         name = unique(",".join(words), {job.name for job in jobs})
-        jobs.append(Job(name, arm.name, config, arm.recipe, member_bytes * config.population, arm.named))
+        jobs.append(Job(name, arm.name, config, arm.source, member_bytes * config.population, arm.named))
     return jobs
 
 
@@ -201,9 +201,9 @@ def _fixed(config: Config) -> dict[str, Any]:
     return {name: value for name, value in settings_of(config).items() if name not in _MAY_GROW}
 
 
-def _identity(recipe: EnvRecipe) -> list[Any]:
+def _identity(source: EnvSource) -> list[Any]:
     """A .POMDP file is its text, wherever it lies and however its path is spelt."""
-    return [recipe.model or recipe.name, recipe.kwargs, recipe.wraps, recipe.folder]
+    return [source.model or source.name, source.kwargs, source.wraps, source.folder]
 
 
 def _require_same(arm: Arm, job: Job) -> None:
@@ -212,5 +212,5 @@ def _require_same(arm: Arm, job: Job) -> None:
     for name, value in _fixed(arm.config).items():
         if value != stored.get(name):
             raise UsageError(f"{flag(name)} {value} contradicts {stored.get(name)} in {job.name}. {cure}")
-    if _identity(arm.recipe) != _identity(job.recipe):
+    if _identity(arm.source) != _identity(job.source):
         raise UsageError(f"{arm.config.env} is not the environment that {job.name} was given. {cure}")

@@ -25,8 +25,9 @@ from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.errors import EnvError, UsageError
 from lambda_discrepancy.envs.observations import ObservationEncoder
 from lambda_discrepancy.envs.pomdp import parse_pomdp
-from lambda_discrepancy.envs.registry import EnvRecipe, make_env, parse_kwargs, recipe_for
+from lambda_discrepancy.envs.registry import make_env
 from lambda_discrepancy.envs.rendering import frame, make_rendering_env
+from lambda_discrepancy.envs.sources import EnvSource, parse_kwargs, source_for
 from lambda_discrepancy.envs.space_records import describe
 from lambda_discrepancy.envs.tasks import tabular_task
 from tests.envs.first_reading import worlds
@@ -50,7 +51,7 @@ def test_a_stored_run_keeps_its_reading_of_the_spaces(name):
     np.testing.assert_allclose(worlds.play(name, ld.load_policy(path)), expected["play"], atol=1e-5)
     score = ld.evaluate(path, episodes=4, greedy=True)["mean_return"]
     assert score == pytest.approx(expected["return"], abs=1e-4)
-    old, new = probe(EnvRecipe(name).changed(name)).layout, probe(recipe_for(name)).layout
+    old, new = probe(EnvSource(name).changed(name)).layout, probe(source_for(name)).layout
     assert (old.images, old.masked) == (((3, 5, 3),), False)
     assert (new.images, new.masked) == (((5, 3, 3),), name == "DiscreteBoard-v0")
 
@@ -93,8 +94,8 @@ class Moved(gym.Wrapper):
 def test_masks_are_found_in_the_usual_places(place, form):
     single = partial(Moved, place)
     env = (lambda: gym.vector.SyncVectorEnv([single])) if form == "batched" else single
-    recipe = recipe_for(env, wraps=["delay:2"] * (form == "delayed"))
-    with closing(make_batch(recipe, probe(recipe), 1, 1, CPU)) as batch:
+    source = source_for(env, wraps=["delay:2"] * (form == "delayed"))
+    with closing(make_batch(source, probe(source), 1, 1, CPU)) as batch:
         step, legal = batch.reset([[0]]), []
         for _ in range(6):
             legal.append(step.mask.sum())
@@ -136,8 +137,8 @@ class Room(gym.Env):
 
 
 def legal_counts(env, wraps=()):
-    recipe = recipe_for(env, wraps=wraps)
-    with closing(make_batch(recipe, probe(recipe), 1, 1, CPU)) as batch:
+    source = source_for(env, wraps=wraps)
+    with closing(make_batch(source, probe(source), 1, 1, CPU)) as batch:
         return {int(batch.reset([[0]]).mask.sum()), int(batch.step(ZEROS).mask.sum())}
 
 
@@ -193,8 +194,8 @@ def full_grid():
     return wrappers.ImgObsWrapper(wrappers.FullyObsWrapper(gym.make("MiniGrid-Empty-5x5-v0")))
 
 
-def views_while_turning(recipe):
-    with closing(make_batch(recipe, probe(recipe), 1, 1, CPU)) as batch:
+def views_while_turning(source):
+    with closing(make_batch(source, probe(source), 1, 1, CPU)) as batch:
         batch.reset([[0]])
         return torch.cat([batch.step(ZEROS).observation[0].clone() for _ in range(4)])
 
@@ -204,14 +205,14 @@ def test_a_grid_arrives_by_its_declared_bounds_in_every_form():
     env.reset(seed=0)
     codes = np.stack([env.step(0)[0].transpose(2, 0, 1).ravel() for _ in range(4)])
     for form in (full_grid, lambda: gym.vector.SyncVectorEnv([full_grid])):
-        np.testing.assert_allclose(views_while_turning(recipe_for(form)) * 255, codes, atol=1e-4)
-    stored = views_while_turning(replace(recipe_for(full_grid), reading=2))
+        np.testing.assert_allclose(views_while_turning(source_for(form)) * 255, codes, atol=1e-4)
+    stored = views_while_turning(replace(source_for(full_grid), reading=2))
     np.testing.assert_allclose(stored, np.minimum(codes / np.repeat([10, 5, 2], 25), 1), atol=1e-6)
 
 
 def test_minigrids_codes_as_categories_are_few_and_keep_the_heading():
     pytest.importorskip("minigrid")
-    views = views_while_turning(recipe_for(full_grid, wraps=["categories"]))
+    views = views_while_turning(source_for(full_grid, wraps=["categories"]))
     assert views.unique(dim=0).shape == (4, 25 * (11 + 6 + 4))
 
 
@@ -229,9 +230,9 @@ def test_images_of_another_scale_are_other_spaces():
 @pytest.mark.parametrize("isolated", [False, True])
 def test_an_exit_from_inside_is_a_failure(method, isolated):
     quitter = type("Quitter", (Counter,), {method: lambda *_, **__: sys.exit(0)})
-    recipe = recipe_for(quitter)
+    source = source_for(quitter)
     with pytest.raises(EnvError, match=r"(?s)<Quitter>.*SystemExit: 0"):
-        probe(EnvRecipe(**vars(recipe) | {"isolated": isolated}))
+        probe(EnvSource(**vars(source) | {"isolated": isolated}))
 
 
 def returning(*result):
@@ -274,12 +275,12 @@ def test_no_pictures(traits, cure, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     blind = type("Blind", (Counter,), {"metadata": {"render_modes": ["rgb_array"]}} | traits)
     with pytest.raises(UsageError, match=f"^<Blind> gives no picture.*{cure}"):
-        frame(make_rendering_env(recipe_for(blind)), "<Blind>")
+        frame(make_rendering_env(source_for(blind)), "<Blind>")
 
 
 def test_a_grey_float_picture_needs_no_render_mode():
     traits = {"metadata": {"render_modes": ["rgb_array"]}, "render": lambda _: np.ones((2, 5))}
-    picture = frame(make_rendering_env(recipe_for(type("Grey", (Counter,), traits))), "")
+    picture = frame(make_rendering_env(source_for(type("Grey", (Counter,), traits))), "")
     assert picture.shape == (2, 5, 3) and (picture == 255).all()
 
 
@@ -312,13 +313,13 @@ def test_an_id_without_a_prefix_is_found_once_its_suite_is_imported(tmp_path, mo
     (tmp_path / "arcade.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(suites, "_SUITES", {"ALE/": ("arcade", "")})
-    assert probe(recipe_for("PongNoFrameskip-v4")).layout.choices == (2,)
+    assert probe(source_for("PongNoFrameskip-v4")).layout.choices == (2,)
     del gym.registry["PongNoFrameskip-v4"]
 
 
 def test_vast_spaces_are_refused():
     with pytest.raises(UsageError, match=r"stack:1024.*limit"):
-        make_env(recipe_for("CartPole-v1", wraps=["stack:1024", "stack:32", "stack:1024"]))
+        make_env(source_for("CartPole-v1", wraps=["stack:1024", "stack:32", "stack:1024"]))
     for space in (spaces.Box(0, 1, (2 * 10**6,)), spaces.Discrete(10**12), spaces.MultiBinary(2 * 10**7)):
         with pytest.raises(UsageError, match="limit"):
             ActionDecoder(space)

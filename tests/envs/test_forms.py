@@ -13,7 +13,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.errors import EnvError, UsageError
-from lambda_discrepancy.envs.registry import EnvRecipe, make_env, recipe_for
+from lambda_discrepancy.envs.registry import make_env
+from lambda_discrepancy.envs.sources import EnvSource, source_for
 from lambda_discrepancy.envs.wrappers import CopyObservation
 from tests.toys import Counter, Lonely, Strict, TensorWalk, Walk, toy
 
@@ -22,8 +23,8 @@ MODES = ("NextStep", "SameStep", "Disabled")
 
 
 def opened(env, shape=(1, 3), workers=0, state=None, wraps=(), device=CPU, **kwargs):
-    recipe = recipe_for(env, kwargs, wraps)
-    return closing(make_batch(recipe, probe(recipe, state), *shape, device, workers))
+    source = source_for(env, kwargs, wraps)
+    return closing(make_batch(source, probe(source, state), *shape, device, workers))
 
 
 def walks(kind, mode, num_envs):
@@ -90,8 +91,8 @@ def test_first_episodes_are_counted_apart(form):
 def test_tensors_never_pass_through_the_host(monkeypatch):
     # Tensors on the meta device have no values, so any copy to the host or branch on one raises.
     for mode in MODES[:2]:
-        recipe = recipe_for(TensorWalk, {"mode": mode, "device": "meta"})
-        batch = make_batch(recipe, probe(recipe, "state"), 1, 3, torch.device("meta"))
+        source = source_for(TensorWalk, {"mode": mode, "device": "meta"})
+        batch = make_batch(source, probe(source, "state"), 1, 3, torch.device("meta"))
         with monkeypatch.context() as patch:
             patch.setattr(batch, "_report", lambda: None)  # a reset is checked at once
             batch.reset([[0, 1, 2]])
@@ -124,21 +125,21 @@ def test_a_batched_environments_nan_is_named():
 
 
 def test_sizes_of_batched_environments():
-    assert probe(recipe_for(TensorWalk)).envs_per_member(2, 5) == 5
-    for fixed in (recipe_for(lambda: TensorWalk(4)), recipe_for(TensorWalk, {"num_envs": 4})):
+    assert probe(source_for(TensorWalk)).envs_per_member(2, 5) == 5
+    for fixed in (source_for(lambda: TensorWalk(4)), source_for(TensorWalk, {"num_envs": 4})):
         assert probe(fixed).envs_per_member(2, 32) == 4
         assert probe(fixed).envs_per_member(2, 8, exact=True) == 8
         with pytest.raises(UsageError, match=r"4 slots.*multiple"):
             make_batch(fixed, probe(fixed), 1, 6, CPU)
     instance = TensorWalk(6)
-    recipe = recipe_for(instance)
-    found = probe(recipe)
+    source = source_for(instance)
+    found = probe(source)
     assert found.envs_per_member(2, 32) == 3
-    with closing(make_batch(recipe, found, 2, 3, CPU)):
-        for second in (partial(make_batch, recipe, found, 2, 3, CPU), partial(probe, recipe)):
+    with closing(make_batch(source, found, 2, 3, CPU)):
+        for second in (partial(make_batch, source, found, 2, 3, CPU), partial(probe, source)):
             with pytest.raises(UsageError, match="in use"):
                 second()
-    assert not instance.closed and probe(recipe) == found
+    assert not instance.closed and probe(source) == found
 
 
 def test_an_id_with_only_a_batched_form(monkeypatch):
@@ -150,20 +151,20 @@ def test_an_id_with_only_a_batched_form(monkeypatch):
 
 def test_objects_reach_other_processes_but_no_record():
     length, doubled = 4, partial(gym.wrappers.TransformReward, func=lambda reward: 2 * reward)
-    recipe = recipe_for(lambda: Counter(length), wraps=[doubled, "delay:1"])
-    stored = EnvRecipe(**json.loads(json.dumps(recipe.record())))
+    source = source_for(lambda: Counter(length), wraps=[doubled, "delay:1"])
+    stored = EnvSource(**json.loads(json.dumps(source.record())))
     assert stored.needs_objects and not stored.imports
     with pytest.raises(UsageError, match=r"<lambda> was given as a Python object.*again.*env="):
         make_env(stored)
     with pytest.raises(UsageError, match=r"<TransformReward>.*wrap="):
         make_env(stored.changed(Counter))
     again = stored.changed(Counter, {"length": 4}, [doubled, "delay:1"])
-    for whole in (pickle.loads(pickle.dumps(recipe)), again, recipe.changed(toy("Counter"), {"length": 4})):
+    for whole in (pickle.loads(pickle.dumps(source)), again, source.changed(toy("Counter"), {"length": 4})):
         env = make_env(whole)
         env.reset(seed=0)
         assert [env.step(0)[1:3] for _ in range(4)] == [(2, False)] * 3 + [(2, True)]
     with pytest.raises(UsageError, match=r"instance.*lambda"):
-        recipe_for(Counter())
+        source_for(Counter())
 
 
 @pytest.mark.parametrize("isolated", [False, True])
@@ -173,8 +174,8 @@ def test_a_simulator_that_needs_a_process_of_its_own(isolated, monkeypatch, recw
             Lonely.built = False
 
     monkeypatch.setattr(Lonely, "built", False)
-    recipe = replace(recipe_for(Lonely if isolated else Closable), isolated=isolated)
-    with closing(make_batch(recipe, probe(recipe), 1, 3, CPU)) as batch:
+    source = replace(source_for(Lonely if isolated else Closable), isolated=isolated)
+    with closing(make_batch(source, probe(source), 1, 3, CPU)) as batch:
         batch.reset([[0, 1, 2]])
         assert batch.step(torch.zeros(1, 3, 1, dtype=torch.int64)).reward.tolist() == [[1, 1, 1]]
     assert any("share a process" in str(warning.message) for warning in recwarn) != isolated
@@ -182,7 +183,7 @@ def test_a_simulator_that_needs_a_process_of_its_own(isolated, monkeypatch, recw
 
 def test_a_missing_true_state_names_what_there_is():
     with pytest.raises(UsageError, match=r"info\['hidden'\].*'state', 'is_success'"):
-        probe(recipe_for(Walk), "hidden")
+        probe(source_for(Walk), "hidden")
 
 
 @pytest.mark.parametrize("task", ["tmaze_2", "rocksample_5_5", "parity_check", "pocman", "battleship_10"])
@@ -233,7 +234,7 @@ def test_a_time_limit_on_a_popgym_game_truncates_and_so_does_a_stored_run():
     for limit in ({"wraps": ["limit:5"]}, {"max_episode_steps": 5}):
         with opened(name, **limit) as batch:
             assert first_end(batch) == (False, True)
-    stored = replace(recipe_for(name), reading=2)
+    stored = replace(source_for(name), reading=2)
     with closing(make_batch(stored, probe(stored), 1, 3, CPU)) as batch:
         assert first_end(batch) == (False, True)
 
@@ -245,15 +246,15 @@ def test_a_batch_that_does_not_say_when_it_resets_is_refused():
         return env
 
     with pytest.raises(UsageError, match="autoreset_mode"):
-        probe(recipe_for(undeclared))
-    assert probe(replace(recipe_for(undeclared), reading=2)).batched
+        probe(source_for(undeclared))
+    assert probe(replace(source_for(undeclared), reading=2)).batched
 
 
 def test_a_batch_that_would_lose_last_observations_is_refused():
     with pytest.raises(UsageError, match="CopyObservation"):
-        probe(recipe_for(partial(walks, AsyncVectorEnv, "SameStep")))
+        probe(source_for(partial(walks, AsyncVectorEnv, "SameStep")))
     copied = [lambda: CopyObservation(Walk())]
-    assert probe(recipe_for(lambda: AsyncVectorEnv(copied, autoreset_mode="SameStep"))).batched
+    assert probe(source_for(lambda: AsyncVectorEnv(copied, autoreset_mode="SameStep"))).batched
 
 
 @pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
@@ -267,10 +268,10 @@ def test_running_statistics_are_refused_wherever_they_lie(name):
         (lambda: AsyncVectorEnv([lambda: single(Walk())]), []),
     ]:
         with pytest.raises(UsageError, match=f"^{name} keeps"):
-            probe(recipe_for(env, wraps=wraps))
+            probe(source_for(env, wraps=wraps))
     frozen = single(Walk())
     frozen.update_running_mean = False
-    assert probe(recipe_for(lambda: frozen)).layout.features == 1
+    assert probe(source_for(lambda: frozen)).layout.features == 1
 
 
 class WithoutFinalInfo(gym.vector.VectorWrapper):

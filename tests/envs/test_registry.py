@@ -3,9 +3,11 @@ import sys
 
 import pytest
 
+from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import EnvError, UsageError
-from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
-from lambda_discrepancy.envs.registry import make_env, parse_kwargs, recipe_for
+from lambda_discrepancy.envs.observations import ObservationEncoder
+from lambda_discrepancy.envs.registry import make_env
+from lambda_discrepancy.envs.sources import parse_kwargs, source_for
 from tests.toys import Anything, toy
 
 
@@ -32,18 +34,18 @@ def own_folder(tmp_path, monkeypatch):
 )
 def test_mistakes_name_a_cure(name, kwargs, cure):
     with pytest.raises(UsageError, match=cure):
-        make_env(recipe_for(name, kwargs))
+        make_env(source_for(name, kwargs))
 
 
 def test_a_constructors_own_exception_keeps_its_traceback():
     with pytest.raises(EnvError, match=r"(?s)toys\.py.*KeyError: 'nonsense'"):
-        make_env(recipe_for(lambda: Anything("nonsense")))
+        make_env(source_for(lambda: Anything("nonsense")))
 
 
 def test_a_missing_suite_gets_its_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match="pip install popgym"):
-        make_env(recipe_for("popgym-RepeatFirstEasy-v0"))
+        make_env(source_for("popgym-RepeatFirstEasy-v0"))
 
 
 @pytest.mark.parametrize("text", ["[1]", "{size: 5}", "null"])
@@ -54,22 +56,22 @@ def test_kwargs_must_be_a_json_object(text):
 
 @pytest.mark.parametrize(("fault", "wrap"), [("shape", "noise:0.1"), ("above", "flicker:0.5")])
 def test_wrappers_do_not_hide_a_broken_observation(fault, wrap):
-    env = make_env(recipe_for(toy("Faulty"), {"fault": fault, "at": 1}, (wrap,)))
+    env = make_env(source_for(toy("Faulty"), {"fault": fault, "at": 1}, (wrap,)))
     env.reset(seed=0)
     with pytest.raises(ContractError):
         env.step(0)
 
 
 def test_stacked_categories_stay_categories():
-    env = make_env(recipe_for(toy("Anything"), {"kind": "grids"}, ("stack:3",)))
+    env = make_env(source_for(toy("Anything"), {"kind": "grids"}, ("stack:3",)))
     assert ObservationEncoder(env.observation_space).features == 3 * (2 + 3 + 4 + 2)
     assert env.observation_space.contains(env.reset(seed=0)[0])
 
 
 def test_copies_do_not_share_their_arguments():
-    recipe = recipe_for(toy("Faulty"), {"fault": []})
-    make_env(recipe).fault.append(1)
-    assert make_env(recipe).fault == []
+    source = source_for(toy("Faulty"), {"fault": []})
+    make_env(source).fault.append(1)
+    assert make_env(source).fault == []
 
 
 @pytest.mark.parametrize(
@@ -85,5 +87,5 @@ def test_copies_do_not_share_their_arguments():
     ],
 )
 def test_a_wrapper_replaces_the_stored_one_of_its_name(stored, given, wanted):
-    changed = recipe_for("CartPole-v1", wraps=stored.split()).changed(wraps=given.split())
+    changed = source_for("CartPole-v1", wraps=stored.split()).changed(wraps=given.split())
     assert changed.wraps == tuple(wanted.split())

@@ -6,8 +6,9 @@ import pytest
 from gymnasium import spaces
 
 from lambda_discrepancy.envs.actions import ActionDecoder
+from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.observations import ContractError, ObservationEncoder
+from lambda_discrepancy.envs.observations import ObservationEncoder
 from lambda_discrepancy.envs.space_records import from_record, to_record
 from tests.toys import SPACES
 

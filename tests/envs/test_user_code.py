@@ -5,7 +5,8 @@ import time
 import pytest
 
 from lambda_discrepancy import UsageError
-from lambda_discrepancy.envs.registry import make_env, recipe_for
+from lambda_discrepancy.envs.registry import make_env
+from lambda_discrepancy.envs.sources import source_for
 
 USER_ENV = """
 import gymnasium as gym
@@ -41,7 +42,7 @@ def write(file, text):
 
 
 def size(name, **kwargs):
-    return make_env(recipe_for(name, kwargs)).observation_space.n
+    return make_env(source_for(name, kwargs)).observation_space.n
 
 
 @pytest.mark.parametrize("package", [False, True])
@@ -55,7 +56,7 @@ def test_a_users_folder_may_be_called_envs(tmp_path, package, name, imports):
         write(tmp_path / "envs/__init__.py", "")
     assert [size(name), size(name, extra=2)] == [7, 9]
     assert size("FrozenLake-v1") == 16
-    assert make_env(recipe_for("CartPoleNoVel-v1")).observation_space.shape == (2,)
+    assert make_env(source_for("CartPoleNoVel-v1")).observation_space.shape == (2,)
 
 
 def test_a_users_envs_and_agent_are_theirs_alone(tmp_path):
@@ -96,9 +97,9 @@ def test_an_edit_reaches_the_next_run_but_not_this_one(tmp_path, name):
     source = USER_ENV.format(imports="from envs import helpers\nSIZE = helpers.SIZE + 0")
     write(file, source)
     write(tmp_path / "envs/helpers.py", "SIZE = 3")
-    running = recipe_for(name)
+    running = source_for(name)
     first = type(make_env(running))
-    assert type(make_env(recipe_for(name))) is first
+    assert type(make_env(source_for(name))) is first
 
     write(file, source.replace("+ 0", "+ 1"))
     assert type(make_env(running)) is first

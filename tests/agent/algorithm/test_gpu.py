@@ -15,7 +15,7 @@ from lambda_discrepancy.agent.algorithm.trainer import Trainer
 from lambda_discrepancy.agent.kernels import REFERENCE, select_kernels
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.envs.batching import make_batch, probe
-from lambda_discrepancy.envs.registry import recipe_for
+from lambda_discrepancy.envs.sources import source_for
 from tests.agent.drift import CONTINUOUS, IMAGES, MASKED, drifting
 from tests.support import ROOT, SMALL, newest, replayed, train
 from tests.toys import toy
@@ -28,8 +28,8 @@ def trainer_on_gpu(env, graphs=True, **settings):
         torch.device("cuda", 0),
         make_config({"env": env, "gamma": 0.9, "seeds": 2, **settings}),
     )
-    recipe = recipe_for(env, config.env_kwargs)
-    batch = make_batch(recipe, probe(recipe), config.population, config.num_envs, device)
+    source = source_for(env, config.env_kwargs)
+    batch = make_batch(source, probe(source), config.population, config.num_envs, device)
     kernels = dataclasses.replace(select_kernels(device, "compiled"), replay=graphs)
     return Trainer(config, batch, device, kernels)
 

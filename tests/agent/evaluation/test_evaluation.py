@@ -103,8 +103,8 @@ def test_a_checkpoint_alone_runs_no_code(tmp_path, form):
     train("CartPole-v1", tmp_path / "run")
     (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     checkpoint = newest(tmp_path / "run")
-    recipe = dataclasses.replace(checkpoint.recipe, name=form.format(folder=tmp_path), folder=str(tmp_path))
-    dataclasses.replace(checkpoint, recipe=recipe).save(tmp_path / "sent.pt")
+    source = dataclasses.replace(checkpoint.source, name=form.format(folder=tmp_path), folder=str(tmp_path))
+    dataclasses.replace(checkpoint, source=source).save(tmp_path / "sent.pt")
     with pytest.raises(UsageError, match=r"planted.*--trust-env"):
         ld.evaluate(tmp_path / "sent.pt")
     assert ld.load_policy(tmp_path / "sent.pt").act(torch.zeros(4).numpy()) in (0, 1)

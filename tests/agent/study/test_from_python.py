@@ -15,7 +15,7 @@ from lambda_discrepancy.agent.cli import evaluate, train
 from lambda_discrepancy.agent.settings.config import Config, Runtime, Scheduling
 from lambda_discrepancy.agent.study.jobs import Job, load_jobs
 from lambda_discrepancy.agent.study.slurm import sbatch_options
-from lambda_discrepancy.envs.registry import EnvRecipe
+from lambda_discrepancy.envs.sources import EnvSource
 from tests import support
 from tests.agent.study.support import call
 from tests.support import SMALL, curves
@@ -115,7 +115,7 @@ def test_other_edits_are_refused(old, new, cause, study, tmp_path, capfd):
 @pytest.mark.parametrize("word", ["gres=gpu:1", "gpus=1", "gpus_per_node=a100:1", "partition=GPU"])
 def test_slurm_leaves_memory_for_a_gpu_that_auto_will_find(word):
     def memory(device, *words):
-        jobs = [Job("a", "a", Config(env="tmaze_2"), EnvRecipe("tmaze_2"), 0, ())]
+        jobs = [Job("a", "a", Config(env="tmaze_2"), EnvSource("tmaze_2"), 0, ())]
         return int(sbatch_options(jobs, Runtime(device=device), Scheduling(slurm=words))["mem"][:-1])
 
     assert memory("auto", word) == memory("cuda") > memory("auto") == memory("cpu", word)

@@ -10,12 +10,12 @@ from lambda_discrepancy.agent.settings.config import Config, Runtime
 from lambda_discrepancy.agent.study import local, plan
 from lambda_discrepancy.agent.study.jobs import load_jobs, save_jobs
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.registry import EnvRecipe
+from lambda_discrepancy.envs.sources import EnvSource
 from tests.support import ROOT
 
 
 def arm(**settings):
-    return plan.Arm("maze/ld", Config(env="tmaze_2", **settings), EnvRecipe("tmaze_2"))
+    return plan.Arm("maze/ld", Config(env="tmaze_2", **settings), EnvSource("tmaze_2"))
 
 
 def grow(jobs, new, most):
@@ -79,7 +79,7 @@ def test_slots_on_a_machine_with_8_cores_and_20_gigabytes(
 
 def test_a_model_file_is_known_by_its_text_and_not_by_its_path():
     def named(path, text):
-        return plan.Arm("maze/ld", Config(env=path), EnvRecipe(path, model=text))
+        return plan.Arm("maze/ld", Config(env=path), EnvSource(path, model=text))
 
     first, moved, edited = named("a.POMDP", "x"), named("./b/a.POMDP", "x"), named("a.POMDP", "y")
     assert plan.missing([moved], grow([], first, 1)) == []
@@ -111,7 +111,7 @@ def test_the_same_command_finds_its_study_and_no_other_does(release, tmp_path, m
     (study,) = Path("runs").iterdir()
     folder, arms = plan.place(None, {}, FIRST)
     assert folder == study and not plan.missing(arms, load_jobs(study))
-    assert arms[0].recipe == load_jobs(study)[0].recipe
+    assert arms[0].source == load_jobs(study)[0].source
     assert plan.place(None, {}, FIRST | {"seeds": 3, "lr": [0.1, 0.2]})[0] == study
     for name in FIRST.keys() - {"env"}:
         assert plan.place(None, {}, {key: FIRST[key] for key in FIRST if key != name})[0] != study, name

@@ -19,7 +19,7 @@ from lambda_discrepancy.agent.settings.config import Config, Runtime, Scheduling
 from lambda_discrepancy.agent.study import slurm
 from lambda_discrepancy.agent.study.jobs import Job, load_jobs
 from lambda_discrepancy.agent.study.slurm import sbatch_options
-from lambda_discrepancy.envs.registry import EnvRecipe
+from lambda_discrepancy.envs.sources import EnvSource
 from tests.agent.study.support import call, slow_flags, wait_for
 from tests.support import SMALL, SMALL_FLAGS
 
@@ -135,7 +135,7 @@ def test_a_preempted_job_saves_requeues_and_resumes(cluster, tmp_path, monkeypat
 
 
 def test_options_follow_the_run_unless_given():
-    jobs = [Job("a", "a", Config(env="tmaze_2"), EnvRecipe("tmaze_2"), 2**30, ())]
+    jobs = [Job("a", "a", Config(env="tmaze_2"), EnvSource("tmaze_2"), 2**30, ())]
     options = sbatch_options(jobs, Runtime(device="cuda", workers=6), Scheduling(slurm=("time=1:00:00",)))
     assert (options["gres"], options["cpus-per-task"], options["time"]) == ("gpu:1", "6", "1:00:00")
     assert int(options["mem"][:-1]) > 1024

@@ -27,8 +27,8 @@ CHOICES_OF_ENTRIES = ("keep", "hide", "positions", "velocities")
 
 
 @dataclass(frozen=True)
-class EnvRecipe:
-    """How to build an environment: in a worker, or from a checkpoint's `EnvRecipe(**recipe.record())`."""
+class EnvSource:
+    """How to build an environment: in a worker, or from a checkpoint's `EnvSource(**source.record())`."""
 
     name: str  # an object's is its own name in angle brackets, here and in `wraps`
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class EnvRecipe:
 
     @property
     def needs_objects(self) -> bool:
-        """Whether a record of this recipe is not enough to build it."""
+        """Whether a record of this source is not enough to build it."""
         return any(map(is_label, (self.name, *self.wraps)))
 
     def same_but_moved(self, name: str) -> bool:
@@ -79,7 +79,7 @@ class EnvRecipe:
         env: EnvLike | None = None,
         kwargs: dict[str, Any] | None = None,
         wraps: Sequence[WrapLike] | None = None,
-    ) -> "EnvRecipe":
+    ) -> "EnvSource":
         """With what is given in place of what was stored. The environment is still read as it was.
 
         A wrapper replaces the stored one of its name, and the others stay. An empty list drops them all.
@@ -89,7 +89,7 @@ class EnvRecipe:
         own, *stored = self._held()
         if wraps is not None:
             stored = _updated(stored, _listed(wraps)) if _listed(wraps) else []
-        given = recipe_for(env or "", self.kwargs if kwargs is None else kwargs, stored)
+        given = source_for(env or "", self.kwargs if kwargs is None else kwargs, stored)
         if env is None:
             objects = given.objects | ({0: CloudpickleWrapper(own)} if 0 in self.objects else {})
             return replace(self, kwargs=given.kwargs, wraps=given.wraps, objects=objects)
@@ -147,23 +147,23 @@ def parse_kwargs(text: str | None) -> dict[str, Any]:
     return kwargs
 
 
-def recipe_for(
+def source_for(
     name: EnvLike, kwargs: dict[str, Any] | None = None, wraps: Sequence[WrapLike] = ()
-) -> EnvRecipe:
+) -> EnvSource:
     _require_shallow(kwargs)
     given: list[Any] = [name, *_listed(wraps)]
     objects = {at: CloudpickleWrapper(each) for at, each in enumerate(given) if not isinstance(each, str)}
     name, *specs = map(_label, given)
     name, kwargs = task_name(name, kwargs or {})
-    recipe = EnvRecipe(name, kwargs, tuple(specs), reading=LATEST, objects=objects)
+    source = EnvSource(name, kwargs, tuple(specs), reading=LATEST, objects=objects)
     if is_pomdp_path(name):
-        return replace(recipe, model=read_text(name))
+        return replace(source, model=read_text(name))
     if name.endswith(".py"):
         raise UsageError(f"name the class or function too: {name}:MyEnv")
     place, _, attribute = name.rpartition(":")
     if place.endswith(".py"):
-        return replace(recipe, name=f"{Path(place).expanduser().resolve()}:{attribute}")
-    return replace(recipe, folder=str(Path.cwd()) if place else None)
+        return replace(source, name=f"{Path(place).expanduser().resolve()}:{attribute}")
+    return replace(source, folder=str(Path.cwd()) if place else None)
 
 
 def without_objects(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
