@@ -202,11 +202,10 @@ class _Fit:
         excess = best - informed - margin * np.bincount(self.episode)[:, None]
         score = excess.mean(axis=0) / (stats.sem(excess) + 1e-30)
         p_values = stats.t.sf(score, len(starts) - 1).clip(1e-300).tolist()
-        errors, shares = (units * np.sqrt([before, after])).T.tolist(), (before - after).tolist()
+        without, given = (units * np.sqrt([before, after])).tolist()
+        shares, clues, frames = (before - after).tolist(), list(map(_best, gains)), list(map(_frames, gains))
         return [
-            Effect(
-                names[k], observation, *errors[k], _best(gains[k]), _frames(gains[k]), shares[k], p_values[k]
-            )
+            Effect(names[k], observation, without[k], given[k], clues[k], frames[k], shares[k], p_values[k])
             for k in np.flatnonzero(before > self.least)
         ]
 

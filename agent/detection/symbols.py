@@ -34,7 +34,7 @@ class Symbols:
         key: float | bytes
         if self._encoder:
             self._encoder.write(observation, vector := np.empty(self.size, np.float32))
-            key = hashlib.sha256(vector + 0).digest()  # Adding zero turns -0.0 into 0.0.
+            key = hashlib.sha256((vector + 0).data).digest()  # Adding zero turns -0.0 into 0.0.
         else:
             key = np.asarray(observation).item()
         if (number := self.numbers.get(key)) is None:
