@@ -72,11 +72,17 @@ class Trainer:
         self.episodes = Episodes(self.settings.gamma, self.settings.train_gamma, config.num_envs)
 
         # A replay does what its function does, without the Python. It is told all that the function changes.
-        how: dict[str, Any] = {"members": len(seeds), "device": device if kernels.replay else None}
-        replay, learning = partial(Replay, **how), [*models, self.optimizer, self.schedules]
+        size, replaying = len(seeds), device if kernels.replay else None
+        replay = partial(Replay, members=size, device=replaying)
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
         self.replayed_targets = replay("work on the targets", self.compute_targets, [*models], in_place=True)
-        self.replayed_step = AveragingReplay("update", self.gradient_step, learning, **how)
+        self.replayed_step = AveragingReplay(
+            "update",
+            self.gradient_step,
+            [*models, self.optimizer, self.schedules],
+            members=size,
+            device=replaying,
+        )
         self.replayed_diagnostics = replay("summary", self.diagnostics, [])
         self._restart_episodes()
 
