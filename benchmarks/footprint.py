@@ -39,7 +39,8 @@ def _blank(*shape: int, **actions: Any) -> dict[str, Any]:
     return {"env": f"{__file__}:Blank", "env_kwargs": {"shape": list(shape), **actions}}
 
 
-USUAL = {"env": "rocksample_11_11", "defaults": 1, "num_envs": 4096, "rollout_steps": 64, "epochs": 1}
+_BARE = {"traces": (), "window": 0, "shortcut": False, "previous_action": True}
+USUAL = {"env": "rocksample_11_11", **_BARE, "num_envs": 4096, "rollout_steps": 64, "epochs": 1}
 SMALL = {"num_envs": 4, "rollout_steps": 2, "hidden_size": 16, "seeds": 1}
 CASES: dict[str, dict[str, Any]] = {
     "gru": {},

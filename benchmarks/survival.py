@@ -33,7 +33,7 @@ PROCESSES.set_forkserver_preload(["lambda_discrepancy.agent.run.launch", "numba"
 KILLS, UPDATES, STEPS_PER_UPDATE = 5, 60, 128  # for each core
 KILLED_RUN = (
     "--env rocksample_5_5 --seeds 2 --hidden-size 32 --num-envs 4 --rollout-steps 32 --threads 1 "
-    "--device cpu --defaults 1 --traces 0.9 --window 2 --shortcut --aux feed --entropy-target 0.9 0.5 "
+    "--device cpu --traces 0.9 --window 2 --shortcut --aux feed --entropy-target 0.9 0.5 "
     f"--total-steps {UPDATES * STEPS_PER_UPDATE} --checkpoint-every {2 * STEPS_PER_UPDATE} --log-every 3"
 ).split()
 
@@ -132,7 +132,6 @@ def _measure(folder: Path, settings: dict[str, int], answers: Any) -> None:
 
     common: dict[str, Any] = {"quiet": True, "threads": 1, "device": "cpu", "checkpoint_every": 10**9}
     common |= {"traces": [0.9], "window": 4, "shortcut": True, "aux": ["feed"], "hidden_size": 32}
-    common |= {"defaults": 1}
     run("warm", 1, num_envs=4, rollout_steps=1)
     before = psutil.Process().memory_info().rss
     run("first", 3, **settings)  # also pays for whatever is set up once per size
