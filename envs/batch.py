@@ -38,11 +38,12 @@ class Batch(Protocol):
     """M × N environments that step together and reset themselves within the step that ends an episode."""
 
     layout: Layout
-    true_state: TrueState | None  # None unless `probe` was asked for it
+    true_state: TrueState | None = None  # unless `probe` was asked for it
     # Bool [M, N], rewritten in place: where the last step did nothing but reset. Such a step looks like a
     # truncated episode of its own, and must count neither as an episode nor in a loss. Usually None.
-    idle: Tensor | None
-    longest_episode: int  # of those that have ended; 0 will do where there is a time limit
+    idle: Tensor | None = None
+    longest_episode: int = 0  # of those that have ended; 0 will do where there is a time limit
+    capturable: bool = False  # whether `step` may be part of a replay
 
     def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
         """Start every episode afresh. Environment (m, n) depends on `seeds[m][n]` (below 2**63) alone."""
@@ -52,11 +53,14 @@ class Batch(Protocol):
 
     def take_info(self, first_episodes: bool = False) -> InfoTotals:
         """Over the episodes that ended since the last call, or only those that `reset` began."""
+        return {}
 
     def state_dict(self) -> dict[str, Any] | None:
         """A copy of all state, as CPU tensors, or None for environments that cannot be saved."""
+        return None
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`, on whichever device it was taken."""
+        raise TypeError("these environments have no saved state")
 
     def close(self) -> None: ...

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .batch import InfoTotals, Step, TrueState
+from .batch import Batch, InfoTotals, Step, TrueState
 from .global_streams import global_streams
 from .infos import state_size
 from .probes import Probe
@@ -15,10 +14,7 @@ from .probes import Probe
 MAX_KEYS = 100  # of `info`: keys may be made up as an environment goes, and each becomes a chart
 
 
-class GymBatch:
-    idle: Tensor | None = None
-    longest_episode = 0
-
+class GymBatch(Batch):
     def __init__(
         self, found: Probe, shape: tuple[int, int], device: torch.device, info_device: torch.device
     ) -> None:
@@ -41,12 +37,6 @@ class GymBatch:
             if counts.any():
                 totals[key] = sums, counts
         return totals
-
-    def state_dict(self) -> None:
-        return None
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        raise TypeError("Gymnasium environments have no saved state")
 
     def close(self) -> None:
         self._opened.close()

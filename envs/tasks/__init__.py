@@ -87,7 +87,7 @@ def task_batch(
     task: Task, members: int, num_envs: int, device: torch.device, true_state: bool = False
 ) -> Batch:
     """`members` × `num_envs` copies of `task`, stepped by one compiled call on `device`."""
-    from .revealing import RevealingBatch
+    from .batched import RevealingBatch
     from .selection import make_batch
 
     batch = make_batch(task, members, num_envs, device)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..batch import InfoTotals, Step, TrueState
+from ..batch import Batch, Step, TrueState
 from ..errors import UsageError
 from .cpu import Stepper
 from .kernel import RESET, STEP_AND_RESET, Slots, allocate
@@ -15,13 +15,8 @@ from .rules import STREAM
 from .task import Task
 
 
-class TaskBatch:
+class TaskBatch(Batch):
     """The tensors of M × N environments, on any device. Subclasses supply the kernel."""
-
-    capturable = False  # whether `step` may be part of a replay
-    true_state: TrueState | None = None
-    idle: Tensor | None = None
-    longest_episode = 0
 
     def __init__(self, task: Task, members: int, num_envs: int, device: torch.device) -> None:
         self.layout = task.layout
@@ -59,12 +54,6 @@ class TaskBatch:
         for name, tensor in tensors.items():
             tensor.copy_(state[name])
 
-    def take_info(self, first_episodes: bool = False) -> InfoTotals:
-        return {}
-
-    def close(self) -> None:
-        """There is nothing to release."""
-
 
 class CpuBatch(TaskBatch):
     capturable = True
@@ -95,3 +84,30 @@ class CopyingBatch(TaskBatch):
         self._host._run(mode, actions.cpu())
         for tensor, result in zip(self._slots, self._host._slots, strict=True):
             tensor.copy_(result)
+
+
+class RevealingBatch(Batch):
+    """Steps a second batch that observes the true state. Equal seeds and actions give equal episodes."""
+
+    def __init__(self, seen: TaskBatch, revealed: TaskBatch, parts: dict[str, tuple[int, ...]]) -> None:
+        self._seen, self._revealed, self.layout = seen, revealed, seen.layout
+        self.capturable = seen.capturable and revealed.capturable
+        self.true_state = TrueState(revealed._step.observation, revealed._step.successor, parts)
+
+    def reset(self, seeds: Sequence[Sequence[int]]) -> Step:
+        self._revealed.reset(seeds)
+        return self._seen.reset(seeds)
+
+    def step(self, actions: Tensor) -> Step:
+        self._revealed.step(actions)
+        return self._seen.step(actions)
+
+    def state_dict(self) -> dict[str, Any]:
+        revealed = {f"true_{name}": tensor for name, tensor in self._revealed.state_dict().items()}
+        return self._seen.state_dict() | revealed
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "true_states" not in state:
+            raise UsageError("The saved environments come without their true state.")
+        self._seen.load_state_dict(state)
+        self._revealed.load_state_dict({name: state[f"true_{name}"] for name in Slots._fields})

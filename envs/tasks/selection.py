@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import torch
 
-from ..batch import Batch
 from .batched import CopyingBatch, CpuBatch, TaskBatch
 from .task import Task
 
@@ -36,7 +35,7 @@ def check_against_cpu(batch: TaskBatch, task: Task, steps: int = 64) -> None:
         compare(f"at step {step}")
 
 
-def make_batch(task: Task, members: int, num_envs: int, device: torch.device) -> Batch:
+def make_batch(task: Task, members: int, num_envs: int, device: torch.device) -> TaskBatch:
     if device.type == "cpu":
         return CpuBatch(task, members, num_envs)
     try:
