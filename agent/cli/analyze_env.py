@@ -14,9 +14,9 @@ from ..evaluation.policy import Policy
 from ..settings.chain import make_config
 from ..settings.config import Config, EvaluationOptions
 from ..study.finding import checkpoints_in, find_member
-from .analyze_text import paragraph, table
 from .common import stdout_to_stderr
 from .flags import command
+from .tables import paragraph, table
 
 MOST_ROWS = 10
 

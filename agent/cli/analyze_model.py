@@ -23,7 +23,7 @@ from ..exact.plot import values_figure
 from ..exact.problem import Problem, observation_names
 from ..exact.task_models import task_model
 from ..exact.values import Values
-from .analyze_text import MAX_ROWS, paragraph, table
+from .tables import MAX_ROWS, paragraph, table
 
 # Less likely actions and memory states are left out of the printed memory.
 _MIN_SHOWN_CHANCE = 0.05

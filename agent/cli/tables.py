@@ -1,11 +1,13 @@
-"""An evaluation's summary as tables for people."""
+"""Results as tables and paragraphs for people."""
 
+import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 Record = dict[str, Any]
+MAX_ROWS = 40
 
 
 def report(summary: Record, one_setting: bool) -> str:
@@ -68,6 +70,17 @@ def estimate(value: float, interval: list[float] | None, form: str = ".4g") -> s
     return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+def table(header: list[str], rows: list[list[str]], alignments: str, most: int = MAX_ROWS) -> str:
+    """`alignments` has a < or > for each column."""
+    more = f"\n  ... and {len(rows) - most:,} more rows; --json has them all" if len(rows) > most else ""
+    return _aligned([header, *rows[:most]], alignments, gap="  ") + more
+
+
+def _aligned(rows: list[list[str]], alignments: str = "", gap: str = "   ") -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    forms = [f"{side}{width}" for side, width in zip(alignments or "<" * len(widths), widths, strict=True)]
+    return "\n".join("  " + gap.join(map(format, row, forms)).rstrip() for row in rows)
