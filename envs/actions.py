@@ -9,7 +9,7 @@ from gymnasium import spaces
 from .contract import ContractError
 from .errors import UsageError
 from .masks import flat_mask
-from .readings import FIRST, reading_of
+from .readings import FIRST, LATEST
 
 # Some environments write "unbounded" as the largest float.
 _UNBOUNDED = 1e30
@@ -19,7 +19,7 @@ MAX_ACTIONS = 2**20
 class ActionDecoder:
     """Discrete, MultiDiscrete and MultiBinary actions are all categorical parts; Box ones are continuous."""
 
-    def __init__(self, space: spaces.Space[Any], reading: int | None = None) -> None:
+    def __init__(self, space: spaces.Space[Any], reading: int = LATEST) -> None:
         size = spaces.flatdim(space) if space.shape is not None and space.is_np_flattenable else 0
         if size > MAX_ACTIONS:
             raise UsageError(
@@ -38,7 +38,7 @@ class ActionDecoder:
             self.choices = (2,) * int(np.prod(space.shape))
         elif isinstance(space, spaces.Box):
             self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-            low, high = _span(space, reading or reading_of(space))
+            low, high = _span(space, reading)
             self.centre, self.radius = (high + low) / 2, (high - low) / 2
             self.continuous = math.prod(space.shape)
         else:

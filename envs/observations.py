@@ -9,7 +9,7 @@ from gymnasium import Env, spaces
 
 from .contract import ContractError, step_env
 from .errors import UsageError
-from .readings import FIRST, SECOND, reading_of
+from .readings import FIRST, LATEST, SECOND
 from .stacks import Transparent
 
 MAX_SIZE = 2**24
@@ -205,14 +205,14 @@ def _field(path: Path, space: spaces.Space[Any], reading: int) -> _Field:
 class ObservationEncoder:
     """Discrete values become one-hot, images go last with their bounds as 0 and 1, text is dropped."""
 
-    def __init__(self, space: spaces.Space[Any], reading: int | None = None) -> None:
+    def __init__(self, space: spaces.Space[Any], reading: int = LATEST) -> None:
         fields = []
         self.dropped: list[str] = []
         for path, leaf in _leaves(space):
             if isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U"):
                 self.dropped.append(_name(path))
             else:
-                fields.append(_field(path, leaf, reading or reading_of(space)))
+                fields.append(_field(path, leaf, reading))
         fields.sort(key=lambda field: isinstance(field, _Image))
         self.size = sum(field.size for field in fields)
         if not 0 < self.size <= MAX_SIZE:

@@ -7,14 +7,5 @@ THIRD: pixels are not clipped, MiniGrid keeps the bounds that it declares, the l
 terminates, and what could not be scored as it was trained is refused.
 """
 
-from typing import Any
-
-from gymnasium import Space
-
 FIRST, SECOND, THIRD = 1, 2, 3
 LATEST = THIRD
-
-
-def reading_of(space: Space[Any]) -> int:
-    """A space rebuilt from a record remembers the record's rules."""
-    return int(getattr(space, "stored_reading", LATEST))

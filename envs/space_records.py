@@ -1,5 +1,6 @@
 """Gymnasium spaces as plain data, so that a checkpoint describes its inputs without any environment."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,18 @@ from gymnasium import spaces
 
 from .actions import ActionDecoder
 from .observations import ObservationEncoder
-from .readings import FIRST, reading_of
+from .readings import FIRST, LATEST
 
 
-def to_record(space: spaces.Space[Any], reading: int | None = None) -> dict[str, Any]:
-    return _record(space) | {"reading": reading or reading_of(space)}
+def to_record(space: spaces.Space[Any], reading: int = LATEST) -> dict[str, Any]:
+    return _record(space) | {"reading": reading}
 
 
-def from_record(record: dict[str, Any]) -> spaces.Space[Any]:
-    """The space, which encoders and decoders read by the rules of the run that stored it."""
-    space = _space(record)
-    vars(space)["stored_reading"] = record.get("reading", FIRST)
-    return space
+def coders(records: Sequence[dict[str, Any]]) -> tuple[ObservationEncoder, ActionDecoder]:
+    """For the records of both spaces, by the rules of the run that stored them."""
+    seen, done = records
+    reading = seen.get("reading", FIRST)
+    return ObservationEncoder(from_record(seen), reading), ActionDecoder(from_record(done), reading)
 
 
 def _record(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -39,12 +40,12 @@ def _record(space: spaces.Space[Any]) -> dict[str, Any]:
     return {"kind": "text"}  # the only other leaf that an encoder accepts, and it drops it
 
 
-def _space(record: dict[str, Any]) -> spaces.Space[Any]:
+def from_record(record: dict[str, Any]) -> spaces.Space[Any]:
     match record["kind"]:
         case "dict":
-            return spaces.Dict([(key, _space(part)) for key, part in record["parts"]])
+            return spaces.Dict([(key, from_record(part)) for key, part in record["parts"]])
         case "tuple":
-            return spaces.Tuple([_space(part) for part in record["parts"]])
+            return spaces.Tuple([from_record(part) for part in record["parts"]])
         case "discrete":
             return spaces.Discrete(record["n"], start=record["start"])
         case "multi_binary":
@@ -57,9 +58,10 @@ def _space(record: dict[str, Any]) -> spaces.Space[Any]:
     return spaces.Text(1)
 
 
-def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> tuple[str, ...]:
+def describe(records: Sequence[dict[str, Any]]) -> tuple[str, ...]:
     """One phrase per field. Spaces with the same phrases mean the same to a network."""
-    return (*ObservationEncoder(observation_space).description, ActionDecoder(action_space).description)
+    encoder, decoder = coders(records)
+    return (*encoder.description, decoder.description)
 
 
 def _key(key: Any) -> str | int:

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lambda_discrepancy.envs.actions import ActionDecoder
 from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.observations import ObservationEncoder
-from lambda_discrepancy.envs.space_records import from_record
+from lambda_discrepancy.envs.space_records import coders
 
 from ..models.streams import Purpose, generator
 from ..run.checkpoint import Checkpoint
@@ -25,8 +23,7 @@ class Policy:
 
     def __init__(self, checkpoint: Checkpoint, member: int, seed: int) -> None:
         self._network = checkpoint.build_network(torch.device("cpu"), member)
-        self._encoder = ObservationEncoder(from_record(checkpoint.spaces[0]))
-        self._decoder = ActionDecoder(from_record(checkpoint.spaces[1]))
+        self._encoder, self._decoder = coders(checkpoint.spaces)
         self._stream = generator(seed, Purpose.EVALUATION_ACTIONS)
         self.reset()
 

@@ -12,7 +12,7 @@ from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.layout import Layout
 from lambda_discrepancy.envs.probes import Probe
 from lambda_discrepancy.envs.sources import EnvLike, EnvSource, WrapLike, other_entries, without_objects
-from lambda_discrepancy.envs.space_records import describe, from_record
+from lambda_discrepancy.envs.space_records import describe
 
 from ..models.network import Network
 from ..notices import notify
@@ -112,7 +112,7 @@ class Checkpoint:
 
     def change_of_spaces(self, found: Probe) -> str:
         """In words; empty if there is none."""
-        before, now = (describe(*map(from_record, spaces)) for spaces in (self.spaces, found.spaces))
+        before, now = describe(self.spaces), describe(found.spaces)
         before += ("an action mask",) * self.layout.masked
         now += ("an action mask",) * found.layout.masked
         lost = "; ".join(part for part in before if part not in now) or "nothing"

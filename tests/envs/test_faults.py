@@ -28,7 +28,7 @@ from lambda_discrepancy.envs.pomdp import parse_pomdp
 from lambda_discrepancy.envs.registry import make_env
 from lambda_discrepancy.envs.rendering import frame, make_rendering_env
 from lambda_discrepancy.envs.sources import EnvSource, parse_kwargs, source_for
-from lambda_discrepancy.envs.space_records import describe
+from lambda_discrepancy.envs.space_records import describe, to_record
 from lambda_discrepancy.envs.tasks import tabular_task
 from tests.envs.first_reading import worlds
 from tests.support import CPU, batch_of
@@ -37,7 +37,7 @@ from tests.toys import Counter, Strict
 ZEROS = torch.zeros(1, 1, 1, dtype=torch.int64)
 
 
-def encoded(space, value, reading=None):
+def encoded(space, value, reading=3):
     encoder = ObservationEncoder(space, reading)
     out = np.zeros(encoder.size, np.float32)
     encoder.write(value, out)
@@ -216,14 +216,15 @@ def test_minigrids_codes_as_categories_are_few_and_keep_the_heading():
     assert views.unique(dim=0).shape == (4, 25 * (11 + 6 + 4))
 
 
-@pytest.mark.parametrize(("reading", "brightest"), [(1, 7), (2, 1), (None, 7)])
+@pytest.mark.parametrize(("reading", "brightest"), [(1, 7), (2, 1), (3, 7)])
 def test_pixels_past_their_bounds_stay_as_they_are(reading, brightest):
     assert encoded(spaces.Box(0, 1, (3, 4, 4)), np.full((3, 4, 4), 7.0), reading).max() == brightest
 
 
 def test_images_of_another_scale_are_other_spaces():
     narrow, wide = (spaces.Box(0, high, (5, 5, 3), np.uint8) for high in (10, 255))
-    assert describe(narrow, spaces.Discrete(2)) != describe(wide, spaces.Discrete(2))
+    action = to_record(spaces.Discrete(2))
+    assert describe([to_record(narrow), action]) != describe([to_record(wide), action])
 
 
 @pytest.mark.parametrize("method", ["__init__", "reset"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lambda_discrepancy.envs.actions import ActionDecoder
 from lambda_discrepancy.envs.observations import ObservationEncoder
-from lambda_discrepancy.envs.space_records import describe, from_record, to_record
+from lambda_discrepancy.envs.space_records import from_record, to_record
 from lambda_discrepancy.envs.tensors import TensorDecoder, TensorEncoder
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -80,7 +80,7 @@ def test_observations_are_gymnasiums_flat_vectors(space):
 def test_a_record_and_a_batch_of_tensors_encode_alike(space):
     space.seed(0)
     values, copy = [space.sample() for _ in range(3)], stored(space)
-    assert copy == space and describe(copy, spaces.Discrete(2)) == describe(space, spaces.Discrete(2))
+    assert copy == space and ObservationEncoder(copy).description == ObservationEncoder(space).description
     expected, batch = encode(space, values), concatenate(space, values, create_empty_array(space, 3))
     np.testing.assert_array_equal(encode(copy, values), expected)
     np.testing.assert_allclose(TensorEncoder(ObservationEncoder(copy))(batch), expected, rtol=1e-6)
