@@ -1,10 +1,12 @@
 """Compiled kernels read raw memory, so every tensor is checked before its address is taken."""
 
 import struct
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from .reference import AdamState
 from .replay.recording import note
 
 CPU = torch.device("cpu")
@@ -43,3 +45,21 @@ def word(argument: Tensor | float | None) -> int:
     if isinstance(argument, float):
         return struct.unpack("q", struct.pack("d", argument))[0]
     return int(argument or 0)
+
+
+def adam_move(
+    launch: Callable[..., None],
+    adam: AdamState,
+    rates: Tensor,
+    max_norms: Tensor,
+    betas: tuple[float, float],
+    epsilon: float,
+) -> Tensor:
+    """Adam's second pass, once the gradients have been measured. Returns their norms."""
+    rates, max_norms = (
+        dense(name, tensor, adam.frozen.shape, torch.float32, adam.weights.device)
+        for name, tensor in (("rates", rates), ("max_norms", max_norms))
+    )
+    norms = torch.empty_like(rates)
+    launch(*map(float, (*betas, epsilon)), *adam, rates, max_norms, norms)
+    return norms

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adam import move
-from ..arguments import CPU, dense
+from ..arguments import CPU, adam_move, dense
 from ..reference import AdamState
 from .launch import Kernel, threads_for
 from .simd import Doubles, Flags, Floats, Words, as_double, as_floats
@@ -98,7 +97,7 @@ def adam_step(adam: AdamState, gradients: Sequence[Tensor], *settings: Any) -> T
     jobs, shared = squares.numel(), (len(rows), table, squares)
     _measure.launch(jobs, threads_for(4 * members * size), 0, *shared, alive=parts)
     launch = partial(_move.launch, jobs, threads_for(24 * members * size), 0, *shared, size)
-    return move(launch, adam, *settings)
+    return adam_move(launch, adam, *settings)
 
 
 def build(device: torch.device) -> Any:

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..adam import move
-from ..arguments import dense
+from ..arguments import adam_move, dense
 from ..reference import AdamState
 from .program import BLOCK, Program, read_source
 
@@ -26,6 +25,6 @@ def build(device: torch.device) -> Any:
         squares = joined.new_empty(members, runs, dtype=torch.float64)
         shared = (members * runs, BLOCK, runs, size, joined, squares)
         program.launch("adam_measure", *shared)
-        return move(lambda *rest: program.launch("adam_move", *shared, *rest), adam, *settings)
+        return adam_move(lambda *rest: program.launch("adam_move", *shared, *rest), adam, *settings)
 
     return adam_step

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lambda_discrepancy.agent.kernels.cpu import arena
+from lambda_discrepancy.agent.kernels.cpu import chain
 from lambda_discrepancy.agent.kernels.replay.recording import Launch
 from lambda_discrepancy.agent.kernels.replay.replay import Replay
 from lambda_discrepancy.agent.kernels.replay.results import Result
@@ -21,7 +21,7 @@ def test_a_result_takes_the_place_of_an_equal_one_only_after_its_last_use():
         {1004: c, 2000: b, 4000: small},
     ]
     launches = [Launch(0, 1, 1, 0, tuple(each), results=tuple(each.values())) for each in uses]
-    found = arena.arena_for(launches, members=2, parts=2)
+    found = chain.arena_for(launches, members=2, parts=2)
     # Each takes whole cache lines: two for a half of 200 bytes.
     assert [each.arguments for each in found.launches] == [(0, 5000, 7), (128, 8), (256, 128), (4, 128, 256)]
     assert found.shares[:, :3].tolist() == [[100, 0, 0], [100, 100, 0], [8, 100, 0], [100, 100, 8]]
@@ -30,7 +30,7 @@ def test_a_result_takes_the_place_of_an_equal_one_only_after_its_last_use():
 
 @pytest.mark.parametrize(("cells", "replayed"), [(1000, True), (1001, False)])
 def test_the_limit_is_on_what_one_member_needs_at_once(cells, replayed, monkeypatch, capsys):
-    monkeypatch.setattr(arena, "MOST_BYTES_EACH", 2 * 4 * 1000)
+    monkeypatch.setattr(chain, "MOST_BYTES_EACH", 2 * 4 * 1000)
 
     def twenty_more(x):
         for _ in range(20):
