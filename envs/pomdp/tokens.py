@@ -1,6 +1,5 @@
 """A .POMDP file as a stream of tokens that know their line."""
 
-import math
 import re
 from contextlib import suppress
 
@@ -80,23 +79,20 @@ class Tokens:
             return self.peek(2) == ":"
         return not self.peek() or self.peek(1) == ":"
 
-    def number(self, what: str, low: float = -math.inf, high: float = math.inf) -> float:
-        return self._number(what, "a number", 0, low, high)
-
-    def numbers(self, count: int, what: str, low: float = -math.inf, high: float = math.inf) -> Table:
+    def numbers(self, count: int, what: str, low: float, high: float) -> Table:
         if self._has(count):
             words = self._words[self._next : self._next + count]
             # Within these characters NumPy accepts just what `is_number` does.
             if _NUMBER_CHARACTERS.fullmatch("".join(words)):
                 with suppress(ValueError):
                     values = np.array(words, np.float64)
-                    if (np.isfinite(values) & (low <= values) & (values <= high)).all():
+                    if ((low <= values) & (values <= high)).all():
                         self._skip(count)
                         return values
         # Something is wrong, and going one by one finds where.
-        return np.array([self._number(what, f"{count} numbers", done, low, high) for done in range(count)])
+        return np.array([self.number(what, low, high, f"{count} numbers", done) for done in range(count)])
 
-    def _number(self, what: str, need: str, done: int, low: float, high: float) -> float:
+    def number(self, what: str, low: float, high: float, need: str = "a number", done: int = 0) -> float:
         last_line, token = self.line, self.take()
         if not is_number(token):
             after = f" after {done}" if done else ""
@@ -104,8 +100,7 @@ class Tokens:
             # When the next statement has begun, the fault lies before it.
             line = last_line if self.peek() == ":" else self.line
             raise self.error(f"{what} needs {need}, but found {shown(token)}{after}.{hint}", line)
-        value = float(token)
-        if not (low <= value <= high and math.isfinite(value)):
+        if not low <= (value := float(token)) <= high:
             allowed = f"be finite, and within ±{high:g}" if low < 0 else "lie between 0 and 1"
             raise self.error(f"{what} has {shown(token)}, but must {allowed}.")
         return value

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.pomdp import files, is_pomdp_path, parse_pomdp, read_pomdp, read_text
+from lambda_discrepancy.envs.pomdp import MAX_FILE_BYTES, is_pomdp_path, parse_pomdp, read_pomdp, read_text
 from tests.envs.pomdp.shared_files import EXAMPLES, EXPECTED, FOLDER, REGULAR, close_to, needs_files
 
 CLEAN = "# Café, naïve\n" + (EXAMPLES / "machine.POMDP").read_text()
@@ -77,7 +77,7 @@ def test_unreadable_paths(tmp_path):
 
 def test_an_oversized_file_is_refused(tmp_path):
     with (path := tmp_path / "large.POMDP").open("wb") as file:
-        file.truncate(files.MAX_FILE_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(UsageError, match="256 MiB"):
         read_text(path)
 
