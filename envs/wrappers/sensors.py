@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
 from ..errors import UsageError
+from ..stacks import layers
 from .parts import blank, fresh, map_space, map_value, with_blank
 
 # Sets the wrappers' streams apart from any that an environment spawns from the same seed.
@@ -33,10 +34,7 @@ class _RandomSensor(gymnasium.ObservationWrapper):
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         self._random = np.random.default_rng()
-        self._sensors_below = 0
-        while isinstance(env, gymnasium.Wrapper):
-            self._sensors_below += isinstance(env, _RandomSensor)
-            env = env.env
+        self._sensors_below = sum(isinstance(layer, _RandomSensor) for layer in layers(env))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)

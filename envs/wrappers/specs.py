@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -106,36 +105,32 @@ def _categories(env: gymnasium.Env, text: str) -> gymnasium.Env:
     return TransformObservation(env, lambda observation: observation, space)
 
 
-class _Kind(NamedTuple):
-    example: str
-    build: Callable[[gymnasium.Env, str], gymnasium.Env]
-
-
-_KINDS = {
-    "keep": _Kind("keep:0,2", lambda env, text: KeepEntries(env, _entries(env, text))),
-    "hide": _Kind("hide:1,3", lambda env, text: HideEntries(env, _entries(env, text))),
-    "positions": _Kind("positions", lambda env, _: PositionsOnly(env)),
-    "velocities": _Kind("velocities", lambda env, _: VelocitiesOnly(env)),
-    "noise": _Kind("noise:0.1", lambda env, text: GaussianNoise(env, _number(text))),
-    "flicker": _Kind("flicker:0.5", lambda env, text: Flicker(env, _number(text))),
-    "delay": _Kind("delay:2", lambda env, text: Delay(env, _count(text, 0, MAX_FRAMES))),
-    "stack": _Kind("stack:4", _stack),
-    "limit": _Kind("limit:200", _limit),
-    "categories": _Kind("categories", _categories),
+# By name: an example, and what builds it from the text after the colon.
+_KINDS: dict[str, tuple[str, Callable[[gymnasium.Env, str], gymnasium.Env]]] = {
+    "keep": ("keep:0,2", lambda env, text: KeepEntries(env, _entries(env, text))),
+    "hide": ("hide:1,3", lambda env, text: HideEntries(env, _entries(env, text))),
+    "positions": ("positions", lambda env, _: PositionsOnly(env)),
+    "velocities": ("velocities", lambda env, _: VelocitiesOnly(env)),
+    "noise": ("noise:0.1", lambda env, text: GaussianNoise(env, _number(text))),
+    "flicker": ("flicker:0.5", lambda env, text: Flicker(env, _number(text))),
+    "delay": ("delay:2", lambda env, text: Delay(env, _count(text, 0, MAX_FRAMES))),
+    "stack": ("stack:4", _stack),
+    "limit": ("limit:200", _limit),
+    "categories": ("categories", _categories),
 }
 
 
 def _apply(env: gymnasium.Env, spec: str) -> gymnasium.Env:
     name, _, text = (piece.strip() for piece in spec.partition(":"))
-    kind = _KINDS.get(name.lower())
-    if kind is None:
+    if name.lower() not in _KINDS:
         close = difflib.get_close_matches(re.sub(r"[^a-z]", "", name.lower()), _KINDS, n=1)
-        hint = f"did you mean {_KINDS[close[0]].example}? " if close else ""
-        examples = "  ".join(known.example for known in _KINDS.values())
+        hint = f"did you mean {_KINDS[close[0]][0]}? " if close else ""
+        examples = "  ".join(example for example, _ in _KINDS.values())
         raise UsageError(f"no such wrapper; {hint}the choices are: {examples}")
-    if bool(text) != (":" in kind.example):
-        raise UsageError(f"it {'takes no' if text else 'needs a'} value; write it like {kind.example}")
-    return kind.build(env, text)
+    example, build = _KINDS[name.lower()]
+    if bool(text) != (":" in example):
+        raise UsageError(f"it {'takes no' if text else 'needs a'} value; write it like {example}")
+    return build(env, text)
 
 
 def apply_wraps(env: gymnasium.Env, specs: Sequence[str]) -> gymnasium.Env:
