@@ -55,12 +55,9 @@ class Probe:
         return count
 
 
-def is_compiled(source: EnvSource) -> bool:
-    return not source.wraps and find_task(source) is not None
-
-
 def examine(source: EnvSource, state_key: str | None) -> Probe:
-    offer, task, compiled = Size(2), find_task(source), is_compiled(source)
+    offer, task = Size(2), find_task(source)
+    compiled = task is not None and not source.wraps
     env = build(source, offer, state_key=state_key)
     try:
         batched = is_vector(env)

@@ -73,11 +73,7 @@ def _report(result: StudyResult, scheduling: Scheduling) -> str:
             if job.name in short:
                 state = f"{'failed' if failed else 'saved'} at step {job.steps(folder):,}"
                 lines.append(f"  {job.name:{width}}  {state if failed or job.steps(folder) else 'waiting'}")
-    trust = (
-        ["--trust-env"]
-        if any(job.source.imports or any(own_parts(job.config)) for job in result.jobs)
-        else []
-    )
+    trust = ["--trust-env"] * any(job.source.imports or any(own_parts(job.config)) for job in result.jobs)
     lines.append(f"Curves:    {command('tensorboard', '--logdir', folder / means.FOLDER)}")
     lines.append(f"Compare:   {command('evaluate', folder, *trust, '--plot', '--csv')}")
     if left:

@@ -97,7 +97,8 @@ def resume(
         held = stack.enter_context(folders.locked(folder))
         path, checkpoint = folders.load_newest(folder, notify)
         checkpoint = checkpoint.with_env(**_given_again(checkpoint.source, objects))
-        checkpoint = checkpoint.with_parts(_places(checkpoint.config, given), trusted=True)
+        named = dataclasses.replace(checkpoint.config, **{key: given[key] for key in given.keys() & BUILT_IN})
+        checkpoint = checkpoint.with_parts(list(own_parts(named)), trusted=True)
         if checkpoint.training is None:
             raise UsageError(f"{path} holds weights alone, so training cannot go on from it.")
         config = _extended(checkpoint, given)
@@ -141,13 +142,6 @@ def _given_again(stored: EnvSource, objects: dict[str, Any]) -> dict[str, Any]:
     if places[0] == places[1]:
         again["wrap"] = wraps
     return again
-
-
-def _places(stored: Config, given: dict[str, Any]) -> list[str]:
-    """The user's own parts among the given settings."""
-    return list(
-        own_parts(dataclasses.replace(stored, **{name: given[name] for name in given.keys() & BUILT_IN}))
-    )
 
 
 def _extended(checkpoint: Checkpoint, given: dict[str, Any]) -> Config:

@@ -63,7 +63,8 @@ class Groups:
         records = score(checkpoint, self.options)
         for member, record in zip(config.members(), records, strict=True):
             self.members.append({"checkpoint": str(path), **record})
-            group = Group(_alone(config, member), source, steps if checkpoint.training else None)
+            alone = replace(config, **asdict(member), seeds=1)
+            group = Group(alone, source, steps if checkpoint.training else None)
             group = self._by_env.setdefault(env, {}).setdefault(repr((group.settings, group.steps)), group)
             self.repeats += member.seed in group.seeds
             group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"]))
@@ -91,10 +92,6 @@ def _changes(options: EvaluationOptions) -> Iterator[str]:
         yield json.dumps(options.env_kwargs, ensure_ascii=False)
     if options.wrap is not None:
         yield from map(str, options.wrap or ["no wrappers"])
-
-
-def _alone(config: Config, member: Any) -> Config:
-    return replace(config, **asdict(member), seeds=1)
 
 
 def _labels(groups: list[Group]) -> Iterator[str]:
