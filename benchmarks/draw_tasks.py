@@ -11,14 +11,15 @@ import numpy as np
 from PIL import Image
 
 from lambda_discrepancy.envs.pomdp import read_pomdp
-from lambda_discrepancy.envs.tasks import Task, make_task, tabular_task, task_env
+from lambda_discrepancy.envs.tasks import Task, make_task, tabular_task
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 
 ROOT = Path(__file__).parent.parent
 GUTTER = 4
 
 
 def frame(task: Task, seed: int, actions: Iterable[int]) -> Any:
-    env = task_env(task, "rgb_array")
+    env = TaskEnv(task, "rgb_array")
     env.reset(seed=seed)
     for action in actions:
         env.step(action)

@@ -20,7 +20,7 @@ from .pomdp import parse_pomdp
 from .readings import FIRST, SECOND
 from .sources import EnvSource
 from .suites import registered, with_minigrid_bounds, with_true_ends
-from .tasks import Task, is_task, make_task, tabular_task, task_env
+from .tasks import Task, is_task, make_task, tabular_task
 from .user_code import import_once
 from .vectors import adapt_slots
 from .wrappers import apply_wraps
@@ -64,8 +64,12 @@ def make_env(
 def build(source: EnvSource, size: Size, render_mode: str | None = None, state_key: str | None = None) -> Any:
     """Whatever the source gives, with its wrappers: one environment or a batched one."""
     given, *wraps = source.parts()
-    task = find_task(source)
-    env = task_env(task, render_mode, state_key) if task else _construct(source, given, size, render_mode)
+    if task := find_task(source):
+        from .tasks.gym_env import TaskEnv  # late, as it loads numba
+
+        env: Any = TaskEnv(task, render_mode, state_key)
+    else:
+        env = _construct(source, given, size, render_mode)
     try:
         env = _adapted(env, source)
         if wraps and not task and not is_vector(env):

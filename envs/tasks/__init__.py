@@ -16,7 +16,6 @@ from ..errors import UsageError
 from .task import Task
 
 if TYPE_CHECKING:
-    import gymnasium
     import torch
 
     from ..batch import Batch
@@ -74,13 +73,6 @@ def _build(title: str, module: str, arguments: tuple[Any, ...], options: dict[st
         if isinstance(known[option], bool) and not isinstance(value, bool | np.bool_):
             raise UsageError(f"{option} must be true or false, not {value!r}.")
     return make(*arguments, **options)
-
-
-def task_env(task: Task, render_mode: str | None = None, state_key: str | None = None) -> gymnasium.Env:
-    """`task` as a Gymnasium environment. It plays the same episodes as a batch's slot with the same seed."""
-    from .gym_env import TaskEnv
-
-    return TaskEnv(task, render_mode, state_key)
 
 
 def task_batch(

@@ -15,6 +15,8 @@ from .task import Task
 
 
 class TaskEnv(gymnasium.Env[Observation, Any]):
+    """It plays the same episodes as a batch's slot with the same seed."""
+
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 6}  # noqa: RUF012
 
     def __init__(self, task: Task, render_mode: str | None = None, state_key: str | None = None) -> None:

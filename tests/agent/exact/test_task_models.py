@@ -6,13 +6,14 @@ from lambda_discrepancy.agent.exact.task_models import task_model
 from lambda_discrepancy.agent.exact.values import Values, random_policies
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.pomdp import read_pomdp
-from lambda_discrepancy.envs.tasks import make_task, task_env
+from lambda_discrepancy.envs.tasks import make_task
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 from tests.envs.pomdp.shared_files import FOLDER, needs_files
 
 
 @pytest.mark.parametrize("name", ["tmaze_0", "tmaze_3", "parity_check"])
 def test_the_model_predicts_the_environment(name):
-    model, env, rng = task_model(name), task_env(make_task(name)), np.random.default_rng(0)
+    model, env, rng = task_model(name), TaskEnv(make_task(name)), np.random.default_rng(0)
     phi, paid = model.observation[0], set()
     for seed in range(40):
         observation, _ = env.reset(seed=seed)

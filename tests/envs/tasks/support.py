@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from lambda_discrepancy import pomdp
-from lambda_discrepancy.envs.tasks import TASK_NAMES, make_task, tabular_task, task_batch, task_env
+from lambda_discrepancy.envs.tasks import TASK_NAMES, make_task, tabular_task, task_batch
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[3]
@@ -30,7 +31,7 @@ def build(name, **options):
 
 def started(name, seed=0, **options):
     """An environment just after `reset`, and its live state, which a test may arrange."""
-    env = task_env(build(name, **options))
+    env = TaskEnv(build(name, **options))
     env.reset(seed=seed)
     return env, env._slots.states[0]
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
 
-from lambda_discrepancy.envs.tasks import task_batch, task_env
+from lambda_discrepancy.envs.tasks import task_batch
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 from lambda_discrepancy.envs.tasks.rules import STEPS
 from tests.envs.tasks.support import CPU, VARIANTS, assert_same, build, random_actions, record
 
@@ -29,7 +30,7 @@ def fresh_batch(task, seeds=SEEDS):
 
 @pytest.mark.filterwarnings("error")
 def test_passes_gymnasiums_checker(task):
-    check_env(task_env(task), skip_render_check=True)
+    check_env(TaskEnv(task), skip_render_check=True)
 
 
 def test_gymnasium_and_batch_agree_step_for_step(task):
@@ -41,7 +42,7 @@ def test_gymnasium_and_batch_agree_step_for_step(task):
     assert bool(masks) == task.layout.masked
 
     for member, slot in np.ndindex(2, 3):
-        env = task_env(task)
+        env = TaskEnv(task)
         observation, info = env.reset(seed=SEEDS[member][slot])
         assert np.array_equal(observation, first[0][member, slot])
         assert not masks or np.array_equal(info["action_mask"], first[5][member, slot])
@@ -102,7 +103,7 @@ def test_a_saved_batch_continues_exactly(task, tmp_path):
 
 
 def test_a_pickled_environment_continues_exactly(task):
-    env = task_env(task)
+    env = TaskEnv(task)
     env.reset(seed=5)
     copy = pickle.loads(pickle.dumps(env))
     for action in random_actions(task, 2).flatten().tolist():
@@ -129,7 +130,7 @@ def test_actions_out_of_range_count_as_the_nearest(task):
 
 @pytest.mark.parametrize("mode", ["ansi", "rgb_array"])
 def test_rendering_follows_the_episode_without_touching_it(task, mode):
-    env, unwatched = task_env(task, mode), task_env(task)
+    env, unwatched = TaskEnv(task, mode), TaskEnv(task)
     env.reset(seed=1), unwatched.reset(seed=1)
     first = env.render()
     for action in random_actions(task, LIMIT).flatten().tolist():

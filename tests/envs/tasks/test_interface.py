@@ -10,7 +10,8 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.tasks import TASK_NAMES, is_task, make_task, register_tasks, task_batch, task_env
+from lambda_discrepancy.envs.tasks import TASK_NAMES, is_task, make_task, register_tasks, task_batch
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 from lambda_discrepancy.envs.tasks.rules import uniform
 from tests.envs.tasks.support import CPU, ROOT, assert_same, random_actions, record, started
 
@@ -78,8 +79,8 @@ def test_bad_options_are_refused(name, options, message):
 def test_misuse_of_an_environment_is_refused():
     task = make_task("parity_check", max_steps=1)
     with pytest.raises(UsageError, match="'ansi' or 'rgb_array'"):
-        task_env(task, "human")
-    env = task_env(task, "ansi")
+        TaskEnv(task, "human")
+    env = TaskEnv(task, "ansi")
     for too_early in (lambda: env.step(0), env.render):
         with pytest.raises(gymnasium.error.ResetNeeded):
             too_early()
@@ -116,7 +117,7 @@ def test_strided_and_narrow_actions_are_read_correctly():
 def test_unseeded_environments_differ():
     boards = []
     for _ in range(2):
-        env = task_env(make_task("battleship_10"), "ansi")
+        env = TaskEnv(make_task("battleship_10"), "ansi")
         env.reset()
         boards.append(env.render())
     assert boards[0] != boards[1]
@@ -140,11 +141,12 @@ def test_the_stream_is_splitmix64():
 
 WARM_START = """
 import sys
-from lambda_discrepancy.envs.tasks import make_task, task_env
+from lambda_discrepancy.envs.tasks import make_task
 task = make_task(sys.argv[1])
 assert not {"numba", "torch"} & set(sys.modules)
 from lambda_discrepancy.envs.tasks.cpu import cpu_kernel
-env = task_env(task)
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
+env = TaskEnv(task)
 env.reset(seed=0)
 rewards = [env.step(action)[1] for action in [2] * (int(task.settings[1]) + 1) + [1]]
 print(cpu_kernel(task.rules).cache_hits, rewards[-1])

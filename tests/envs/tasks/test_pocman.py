@@ -4,7 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from lambda_discrepancy.envs.tasks import make_task, task_env
+from lambda_discrepancy.envs.tasks import make_task
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 from lambda_discrepancy.envs.tasks.pocman import DOWN, FRIGHT, GHOST, LEFT, PLAYER, RIGHT, TRAIL, UP
 from tests.envs.tasks.pocman_reference import FLOOR, MOVES, Reference, moved
 from tests.envs.tasks.support import assert_mean, started
@@ -57,7 +58,7 @@ def test_whole_games_match_the_plain_reference(published):
 
 @pytest.mark.parametrize("published", [False, True])
 def test_opening(published):
-    env = task_env(make_task("pocman", as_published=published))
+    env = TaskEnv(make_task("pocman", as_published=published))
     assert env.reset(seed=0)[0].tolist() == [0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 0]
     # Walking into a wall eats the pellet underfoot. The pill lies 12 steps from the start.
     actions = [UP, UP, *[LEFT] * 5, UP, UP, *[LEFT] * 3, DOWN, DOWN]

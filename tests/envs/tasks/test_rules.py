@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from lambda_discrepancy.envs.tasks import battleship, make_task, rocksample, task_batch, task_env
+from lambda_discrepancy.envs.tasks import battleship, make_task, rocksample, task_batch
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 from tests.envs.tasks.support import CPU, assert_mean, started
 
 
@@ -19,7 +20,7 @@ def play(env, actions):
 @pytest.mark.parametrize(("seed", "goal"), [(3, 0), (0, 1)])
 @pytest.mark.parametrize("turn", [0, 1])
 def test_tmaze_episode(seed, goal, turn):
-    env = task_env(make_task("tmaze_2"))
+    env = TaskEnv(make_task("tmaze_2"))
     cue, corridor, junction, end = np.eye(5)[[goal, 2, 3, 4]].tolist()
     assert env.reset(seed=seed)[0].tolist() == cue
     seen, rewards, over = play(env, [3, 0, 2, 1, 3, 2, 2, 2, 2, 3, 2, turn])
@@ -43,7 +44,7 @@ def test_tmaze_episode(seed, goal, turn):
 
 
 def test_a_long_tmaze_can_be_solved_and_drawn():
-    env = task_env(make_task("tmaze_2000"), "ansi")
+    env = TaskEnv(make_task("tmaze_2000"), "ansi")
     env.reset(seed=3)
     play(env, [2] * 1000)
     assert env.render().splitlines()[1:] == [" " * 16 + "+", "^~......@......~.", " " * 16 + "-"]
@@ -52,7 +53,7 @@ def test_a_long_tmaze_can_be_solved_and_drawn():
 
 
 def test_parity_check_episodes():
-    env, informed = task_env(make_task("parity_check")), task_env(make_task("parity_check", privileged=True))
+    env, informed = TaskEnv(make_task("parity_check")), TaskEnv(make_task("parity_check", privileged=True))
     cases = set()
     for seed, answer in itertools.product(range(16), range(2)):
         first = env.reset(seed=seed)[0].argmax()

@@ -6,7 +6,8 @@ import torch
 
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.pomdp import parse_pomdp, read_pomdp
-from lambda_discrepancy.envs.tasks import tabular_task, task_batch, task_env
+from lambda_discrepancy.envs.tasks import tabular_task, task_batch
+from lambda_discrepancy.envs.tasks.gym_env import TaskEnv
 from tests.envs.tasks.support import CPU, ROOT, assert_mean, uniform_episodes
 
 SHARED = ROOT.parent / "shared/pomdp"
@@ -25,7 +26,7 @@ R: go : second : * : * 3
 
 
 def chain(extra="", **options):
-    return task_env(tabular_task(parse_pomdp(CHAIN + extra, "chain"), **options), "ansi")
+    return TaskEnv(tabular_task(parse_pomdp(CHAIN + extra, "chain"), **options), "ansi")
 
 
 def play(env, actions):
