@@ -33,14 +33,11 @@ class Curves(NamedTuple):
     sampled: Tensor  # [updates, seeds, O, 2]: the two heads
 
 
-class FixedPolicy:
+class FixedPolicy(Batch):
     """Allows one action per observation. A mask is no input to the network, so the trainer runs unchanged."""
-
-    longest_episode = 0
 
     def __init__(self, batch: Batch, policy: Tensor) -> None:
         self.layout, self._batch, self._policy = replace(batch.layout, masked=True), batch, policy.bool()
-        self.idle, self.true_state, self.take_info = batch.idle, batch.true_state, batch.take_info
 
     def _masked(self, step: Step) -> Step:
         return step._replace(mask=self._policy[step.observation.argmax(-1)])

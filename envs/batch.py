@@ -63,4 +63,5 @@ class Batch(Protocol):
         """Continue from `state_dict()`, on whichever device it was taken."""
         raise TypeError("these environments have no saved state")
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return None
