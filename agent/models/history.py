@@ -16,7 +16,7 @@ from .normalizers import CLIP, Moments
 SPAN = 512
 # Wider observations are projected onto this many numbers: in the traces, in their products with the action,
 # and in each place of the window. Beyond WIDE numbers, the first limits would cost more than the GRU does.
-WIDE, LIMITS, WIDE_LIMITS = 64, (256, 1024, 32), (64, 128, 8)
+WIDE, LIMITS, WIDE_LIMITS = 64, (256, 1024, 32), (48, 64, 6)
 MOST_PIXELS = 1024
 # Without this floor on its variance, a trace that is rarely touched would shout whenever it is.
 LEAST_VARIANCE = 0.01
