@@ -54,3 +54,9 @@ def test_a_stored_sweep_grows_by_its_first_command(tmp_path, capsys):
     evaluate.main([study, "--episodes", "2", "--max-steps", "20", "--json"])
     seeds = {each["label"]: each["seeds"] for each in json.loads(capsys.readouterr().out)["settings"]}
     assert seeds == {f"{name} lr={lr}": [0, 1] for name in ("ld", "rnn") for lr in (0.001, 0.01)}
+
+
+def test_a_stored_minigrid_runs_config_sees_its_images_as_that_run_did(tmp_path):
+    stored = STORED / "release_2/minigrid"
+    run = ld.train(config=stored / "config.json", total_steps=32, run_dir=tmp_path, kernels="reference")
+    assert newest(run.folder).spaces == newest(stored).spaces

@@ -155,14 +155,14 @@ class Collector(nn.Module):
             self.mask.copy_(mask)
 
     def _restart_old_traces(self) -> None:
-        """In long episodes, the environments take turns to empty their traces, once in 4 spans.
+        """In long episodes, the environments take turns to empty their traces, once in 2 spans.
 
         Training would otherwise see young traces too rarely, and the agent would fail at an episode's start.
         """
         traces, lengths = self.network.traces, self.episodes.so_far[:, 0]
         if traces is None or traces.raw:
             return
-        period, num_envs = 4 * SPAN, lengths.shape[1]
+        period, num_envs = 2 * SPAN, lengths.shape[1]
         offsets = torch.arange(num_envs, device=lengths.device) * (period / num_envs)
         due = (lengths + offsets) % period < self.rollout.noise.shape[1]
-        self.carry.history[..., : traces.size].masked_fill_((due & (lengths >= 2 * SPAN))[..., None], 0)
+        self.carry.history[..., : traces.size].masked_fill_((due & (lengths >= period))[..., None], 0)

@@ -1,5 +1,6 @@
 """Fixed summaries of the episode so far, which join the inputs. They need no gradient through time."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,7 +37,9 @@ class Widths(NamedTuple):
     @classmethod
     def of(cls, config: Config, layout: Layout) -> "Widths":
         raw, pixels = config.raw_history, layout.observation_size - layout.features
-        stride = 1 if raw else (pixels // MOST_PIXELS + 1) | 1  # odd, so as not to keep to a few columns
+        stride = 1 if raw else pixels // MOST_PIXELS + 1
+        while any(math.gcd(stride, width) > 1 for *_, width in layout.images):  # or it would skip columns
+            stride += 1
         observed = layout.features + len(range(0, pixels, stride))
         actions = (layout.continuous or sum(layout.choices)) if config.previous_action else 0
         traced, products, in_window = LIMITS if raw or observed <= WIDE else WIDE_LIMITS

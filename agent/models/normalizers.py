@@ -30,6 +30,11 @@ class Moments(nn.Module):
         spread = (before * (samples - self.mean)).sum(1, keepdim=True)
         self.variance += (spread - samples.shape[1] * self.variance) / self.count
 
+    def cover(self, deviations: Tensor) -> None:
+        """Raise the variance until these `[M, B, size]` would be standardised to within ±CLIP."""
+        largest = deviations.abs().amax(1, keepdim=True).double()
+        self.variance.copy_(self.variance.maximum((largest / CLIP).square()))
+
     def scale(self) -> Tensor:
         """1 / deviation. An input that has never moved gets 0, as training says nothing about it."""
         return (self.variance + EPSILON).rsqrt() * (self.variance > 0)
@@ -48,12 +53,15 @@ class ChannelMoments(Moments):
     """Of flat images `[M, B, channels * pixels]`, for each channel."""
 
     def update(self, samples: Tensor) -> None:
-        super().update(samples.unflatten(-1, (self.mean.shape[-1], -1)).mT.flatten(1, 2))
+        pixels = samples.unflatten(-1, (self.mean.shape[-1], -1)).mT.flatten(1, 2)
+        super().update(pixels)
+        # Clipping would make the few lit pixels of a sparse image all alike.
+        self.cover(pixels - self.mean.float())
 
     def standardize(self, samples: Tensor) -> Tensor:
         planes = samples.unflatten(-1, (self.mean.shape[-1], -1))
         mean, scale = self.mean.float()[..., None], self.scale().float()[..., None]
-        return ((planes - mean) * scale).clamp_(-CLIP, CLIP).flatten(-2)
+        return ((planes - mean) * scale).clamp_(-10 * CLIP, 10 * CLIP).flatten(-2)
 
 
 class RewardScale(Moments):
@@ -65,8 +73,7 @@ class RewardScale(Moments):
     def observe(self, returns: Tensor, rewards: Tensor) -> None:
         """Take in a rollout's, each `[M, T, N]`. A rare reward raises the unit until it is within ±CLIP."""
         self.update(returns.flatten(1)[..., None])
-        largest = rewards.abs().amax((1, 2), keepdim=True)
-        self.variance.copy_(self.variance.maximum((largest.double() / CLIP).square()))
+        self.cover(rewards.flatten(1)[..., None])
 
     def unit(self) -> Tensor:
         """`[M, 1, 1]`. The floor keeps a constant return from being blown up without limit."""

@@ -12,6 +12,7 @@ import torch
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.probes import Probe
+from lambda_discrepancy.envs.readings import SECOND
 from lambda_discrepancy.envs.sources import EnvSource, is_label, source_for, without_objects
 
 from ..algorithm.trainer import Trainer
@@ -72,6 +73,9 @@ def resolve(
     source = source or source_for(objects["env"], given.get("env_kwargs"), objects.get("wrap", ()))
     source = dataclasses.replace(source, reading=min(source.reading, reading))
     source, found = _examined(source, config, runtime)
+    if found.layout.images and not config.normalize_images and source.reading > SECOND:
+        # Bounds alone then scale an image, so they have to be tight.
+        source, found = _examined(dataclasses.replace(source, reading=SECOND), config, runtime)
     num_envs = found.envs_per_member(config.population, config.num_envs, exact="num_envs" in given)
     if num_envs != config.num_envs:
         config = make_config(given | {"num_envs": num_envs}, inherited)

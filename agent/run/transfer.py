@@ -51,7 +51,8 @@ def inheritance(given: Layer) -> tuple[Layer, int]:
     decided |= {
         name for name in BUILT_IN if any(part in shown(getattr(stored, name)) for part in own_parts(stored))
     }
-    reading = max(earlier.source.reading, SECOND) if earlier.layout.images else LATEST
+    has_grids = earlier.layout.images or "categories" in earlier.source.wraps
+    reading = max(earlier.source.reading, SECOND) if has_grids else LATEST
     return {name: getattr(stored, name) for name in _NETWORK if name not in decided}, reading
 
 

@@ -107,9 +107,7 @@ class Config:
         None, "another discount for learning alone; scores keep --gamma", "--gamma", 0, 1, per_member=True
     )
     first_horizon: float = setting(
-        5.0,
-        "learning first looks this many steps ahead, and grows to the discount's 1/(1 − γ); 0 for no growth",
-        low=0,
+        0.0, "learning first looks this many steps ahead, and grows to 1/(1 − γ); 0 for no growth", low=0
     )
     target_kl: OptionalGrid = setting(
         None, "end an update once the policy has moved 1.5 times this far", "no limit", 0, per_member=True

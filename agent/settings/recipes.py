@@ -6,12 +6,11 @@ from lambda_discrepancy.envs.tasks import is_task
 
 from .config import Config
 
-# Each recipe has found its own discount, and needs its history from the first step.
-_TUNED = {"first_horizon": 0.0, "history_gain": 1.0}
-_QUICK = {**_TUNED, "rollout_steps": 32, "epochs": 2, "lr": 3e-3}
+_NEEDS_HISTORY = {"history_gain": 1.0}
+_QUICK = {**_NEEDS_HISTORY, "rollout_steps": 32, "epochs": 2, "lr": 3e-3}
 # Sampling blindly loses, so under an entropy bonus it dies out before the far rocks are learnt.
 _ROCKSAMPLE = {
-    **_TUNED,
+    **_NEEDS_HISTORY,
     "total_steps": 3_000_000,
     "hidden_size": 128,
     "previous_action": False,
@@ -24,7 +23,7 @@ _ROCKSAMPLE = {
 }
 # A policy that narrows early forgets the far rocks, or walks straight to the exit.
 _ONE_STEP_READINGS = {
-    **_TUNED,
+    **_NEEDS_HISTORY,
     "total_steps": 5_000_000,
     "previous_action": False,
     "traces": (0.9,),
@@ -46,7 +45,7 @@ _CARDS = {**_QUIZ, "previous_action": False, "window": 0}
 
 RECIPES: dict[str, dict[str, Any]] = {
     "tmaze": {
-        **_TUNED,
+        **_NEEDS_HISTORY,
         "gae_lambda": 0.95,
         "total_steps": 300_000,
         "hidden_size": 32,

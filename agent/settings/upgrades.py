@@ -2,9 +2,13 @@
 
 from typing import Any
 
+from lambda_discrepancy.envs.pomdp import is_pomdp_path
+from lambda_discrepancy.envs.tasks import is_task
+
 from ..notices import notify
 from .chain import make_config
 from .config import Config
+from .recipes import RECIPES
 
 # How a release behaved before it had each of these settings.
 _BEFORE: dict[str, Any] = {
@@ -30,8 +34,12 @@ _BEFORE: dict[str, Any] = {
     "normalize_images": False,
 }
 
-# Values that a release's defaults or recipes chose, and that a study of that time need not have been given.
-_ONCE_CHOSEN: dict[str, tuple[Any, ...]] = {
+# What a study got without asking: from each edition of the defaults, and on some tasks from a recipe.
+_FIRST_DEFAULTS = _BEFORE | {"lr": 1e-3, "entropy_coef": 0.01, "gae_lambda": 0.95}
+_SECOND_DEFAULTS = _FIRST_DEFAULTS | {"lr": 2e-3, "entropy_coef": 0.04, "anneal_entropy": True}
+_SECOND_DEFAULTS |= {"traces": (1.0,), "window": 16, "shortcut": True}
+_HAD_RECIPES = (*RECIPES, "CartPoleNoVel-v1", "MiniGrid-MemoryS7-v0")
+_FROM_RECIPES: dict[str, tuple[Any, ...]] = {
     "wrap": (("categories",),),
     "total_steps": (1e5, 1.5e5, 3e5, 5e5, 1e6, 1.5e6, 2e6, 3e6, 5e6, 1e7),
     "num_envs": (16, 32, 64, 128, 256),
@@ -73,11 +81,13 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def named_settings(config: Config) -> tuple[str, ...]:
+def named_settings(config: Config, stored: dict[str, Any]) -> tuple[str, ...]:
     """Those that a study's command must have named. Studies of formats 1 and 2 do not say."""
     basis = {name: getattr(config, name) for name in ("env", "env_kwargs", "agent", "preset")}
-    usual = vars(make_config(basis))
-    unasked = {
-        name: (value, _BEFORE.get(name, value), *_ONCE_CHOSEN.get(name, ())) for name, value in usual.items()
-    }
+    defaults = _SECOND_DEFAULTS if stored.get("defaults") == 2 else _FIRST_DEFAULTS
+    usual = vars(make_config(basis, defaults))
+    had_recipe = is_task(config.env) or is_pomdp_path(config.env) or config.env in _HAD_RECIPES
+    unasked = {name: [value] for name, value in usual.items()}
+    for name, values in _FROM_RECIPES.items() if had_recipe else ():
+        unasked[name] += values
     return (*basis, *(name for name, value in vars(config).items() if value not in unasked[name]))

@@ -45,7 +45,9 @@ def checkpoints_in(paths: Sequence[Path]) -> Iterator[tuple[Path, Checkpoint]]:
         for job in trained:
             file, checkpoint = folders.load_newest(path / job.name, notify)
             if job.in_file:  # which may have moved since the job finished
-                checkpoint = replace(checkpoint, source=job.source)
+                checkpoint = replace(
+                    checkpoint, source=replace(job.source, reading=checkpoint.source.reading)
+                )
             yield file, checkpoint
 
 

@@ -46,9 +46,7 @@ def take(env: str, config: Config, source: EnvSource) -> Fingerprint:
             code.add(attribute, given_classes.get(name))
         else:
             code.add_module(place, [source.folder or ".", *sys.path])
-    if spec := gym.registry.get(source.name):
-        code.add("its registration", (spec.entry_point, spec.kwargs, spec.max_episode_steps))
-        code.add_module(str(spec.entry_point).partition(":")[0], sys.path)
+    code.add_id(source.name)
     for at, given in source.objects.items():
         code.add((source.name, *source.wraps)[at], given.fn)
     return {f"{env}: {name}": digest.hexdigest()[:16] for name, digest in code.digests.items()}
@@ -101,6 +99,20 @@ class _Code:
             text = re.sub(r" at 0x\w+", "", ascii(self._plain(value)))
             self.digests.setdefault(name, hashlib.sha256()).update(text.encode())
 
+    def add_id(self, name: str) -> None:
+        """The registration and the code of a Gymnasium id, if this is one."""
+        if not (spec := gym.registry.get(name)) or name in self._seen:
+            return
+        self._seen.add(name)
+        module, _, attribute = str(spec.entry_point).partition(":")
+        in_script = getattr(sys.modules["__main__"], attribute, None) if module == "__main__" else None
+        self.add(
+            f"the registration of {name}",
+            (in_script or spec.entry_point, spec.kwargs, spec.max_episode_steps),
+        )
+        if module != "__main__":
+            self.add_module(module, sys.path)
+
     def add_module(self, module: str, folders: Iterable[str | Path]) -> None:
         """Its file and its packages', with nothing imported."""
         path = module.split(".")
@@ -139,7 +151,10 @@ class _Code:
             case type() | FunctionType() | ModuleType():
                 self._add_definition(value)
                 return value.__name__
-            case None | numbers.Number() | str() | bytes() | range() | Path() | gym.Space():
+            case str():
+                self.add_id(value)
+                return value
+            case None | numbers.Number() | bytes() | range() | Path() | gym.Space():
                 return value
             case set() | frozenset():
                 return sorted(ascii(self._plain(each)) for each in value)

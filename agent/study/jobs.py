@@ -184,7 +184,7 @@ def _job(record: dict[str, Any], sources: list[dict[str, Any]], version: float) 
     settings = upgrade_settings(record["config"]) if version < 3 else record["config"]
     require_known(settings, Config)
     config = Config(**settings)
-    named = named_settings(config) if version < 3 else tuple(record["named"])
+    named = named_settings(config, record["config"]) if version < 3 else tuple(record["named"])
     for key, built in (("env", source.name), ("env_kwargs", source.kwargs), ("wrap", source.wraps)):
         if getattr(config, key) != built and not (key == "env" and source.imports):
             raise UsageError(f"{flag(key)} cannot be edited. Put back {built}, or start another study.")

@@ -107,9 +107,9 @@ def test_in_endless_episodes_the_environments_take_turns_to_restart_their_traces
         monkeypatch.setattr(module, "SPAN", 8)
     trainer = trainer_for(toy("Counter"), "reference", env_kwargs={"length": 999}, traces=[1], window=0)
     counts = torch.cat([collect(trainer).decisions.history[0, :, :, -1].clone() for _ in range(8)])
-    # Once in four spans, and never in an episode's first two.
+    # Once in two spans, and never in an episode's first two.
     restarts = [(each == 1).nonzero().flatten().tolist() for each in counts.T]
-    assert restarts == [[0, 32], [0, 24, 56], [0, 16, 48], [0, 40]]
+    assert restarts == [[0, 16, 32, 48]] * 2 + [[0, 24, 40, 56]] * 2
     assert counts.max() == 8
 
 
@@ -123,3 +123,10 @@ def test_the_history_of_a_wide_observation_is_small(layout):
     whole, bare = network_for(layout), network_for(layout, **BARE)
     assert 0 < whole.history_size < 500
     assert megabytes(whole) - megabytes(bare) < 2
+
+
+@pytest.mark.parametrize("shape", [(3, 84, 84), (1, 84, 84), (3, 60, 80)])
+def test_the_history_looks_at_every_column_of_an_image(shape):
+    network = network_for(Layout(0, choices=(2,), images=(shape,)))
+    columns = torch.arange(shape[2]).expand(shape).flatten()
+    assert len(columns[:: network.widths.pixel_stride].unique()) == shape[2]

@@ -77,3 +77,11 @@ def test_a_first_reward_after_many_empty_rollouts_is_scaled_to_ten(reward):
     scale.observe(rewards, rewards)
     assert abs(reward) / scale.unit()[0].item() == pytest.approx(10, rel=0.01)
     assert scale.unit()[1] <= quiet
+
+
+def test_the_few_lit_pixels_of_a_sparse_image_stay_apart():
+    network = Network(Config(env="any"), Layout(0, choices=(2,), images=((1, 40, 40),)), [0])
+    seen = torch.zeros(1, 3, 1600)
+    seen[0, :, 7] = torch.tensor([1, 2, 4]) / 255
+    network.observe(seen)
+    assert_close(network.standardize(seen)[0, :, 7], torch.tensor([2.5, 5, 10]), atol=0.05, rtol=0)

@@ -91,6 +91,10 @@ def test_objects_count_by_their_code_and_the_values_that_it_reads(monkeypatch):
         arms = [defined(*each)["Arm"] for each in edits]
         yield from map(fingerprint, arms)
         yield from (registered(entry_point=each) for each in arms[:2])
+        for each in arms[:2]:
+            monkeypatch.setattr(sys.modules["__main__"], "Arm", each, raising=False)
+            yield registered(entry_point="__main__:Arm", kwargs={"scale": 5})
+            yield fingerprint(lambda: gym.make("Arm-v0"))
         for size in (2, 3):
             yield fingerprint(defined()["make"](size))
             yield fingerprint(partial(arms[0], scale=size))

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from lambda_discrepancy.agent.settings.config import Config, Runtime
+from lambda_discrepancy.agent.settings.upgrades import named_settings, upgrade_settings
 from lambda_discrepancy.agent.study import local, plan
 from lambda_discrepancy.agent.study.jobs import load_jobs, save_jobs
 from lambda_discrepancy.envs.errors import UsageError
@@ -127,3 +128,11 @@ def test_a_study_is_found_after_a_default_has_changed_and_keeps_the_old_one(tmp_
     folder, arms = plan.place(None, {}, FIRST | {"seeds": 2})
     assert (folder, {arm.config.value_coef for arm in arms}) == (study, {before})
     assert f"keeps the defaults with which it began: --value-coef {before}." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("asked", [{}, {"core": "dense"}, {"lr": 1e-3}, {"total_steps": 100_000}])
+def test_what_an_earlier_release_was_asked_for_on_a_task_with_no_recipe_is_no_default(asked):
+    stored = {"env": "CartPole-v1", "defaults": 2, "lr": 2e-3, "entropy_coef": 0.04, "gae_lambda": 0.95}
+    stored |= {"traces": [1.0], "window": 16, "shortcut": True, "anneal_entropy": True} | asked
+    named = named_settings(Config(**upgrade_settings(stored)), stored)
+    assert set(named) - {"log_every"} == {"env", "env_kwargs", "agent", "preset", *asked}
