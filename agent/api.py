@@ -14,9 +14,9 @@ from .detection.sampled import sampled_test
 from .evaluation.policy import Policy
 from .run import launch
 from .run.loop import Callback, Event, Outcome, RunResult
-from .settings.chain import Layer, overlay
+from .settings.chain import overlay
 from .settings.config import Agent, Config, EvaluationOptions, Runtime, Scheduling
-from .settings.fields import fields_of, require_known, settings_class
+from .settings.fields import require_known, settings_class
 from .settings.files import is_single_run, read_settings
 from .settings.keywords import takes
 from .study.evaluation import Evaluation
@@ -85,37 +85,64 @@ class _Evaluate(EvaluationOptions):
 
 
 @takes(_Train)
-def train(env: EnvLike | Path | None = None, **keywords: Any) -> RunResult:
+def train(
+    env: EnvLike | Path | None = None,
+    *,
+    run_dir: str | Path | None = None,
+    quiet: bool | None = None,
+    callback: Callback | None = None,
+    config: str | Path | None = None,
+    **keywords: Any,
+) -> RunResult:
     """Train as `train.py` does. Each flag is a keyword, such as `seeds=5` or `lr=[1e-3, 3e-4]`.
 
     `env` is a name, a class, a function that builds an environment, or a Gymnasium `VectorEnv`.
     `callback` gets an `Event` at each logged point. If it returns False or raises, the run saves and stops.
     `config` is a file of keywords, which those given here beat. `overwrite` replaces the run in `run_dir`.
     """
-    callback = _checked(keywords.pop("callback", None))
-    folder, quiet, file, given = _layers(keywords | {"env": env})
-    settings = overlay(file, given)
+    settings = overlay(read_settings(config), _given(env=env, run_dir=run_dir, quiet=quiet) | keywords)
     if not is_single_run(settings):
         raise UsageError("several environments or agents, and jobs, make a study. Call study() for that.")
+    folder, quiet = _placing(settings)
     overwrite = settings.pop("overwrite", False)
-    return _result(launch.start(settings, folder, quiet, None, callback, overwrite))
+    return _result(launch.start(settings, folder, quiet, None, _checked(callback), overwrite))
 
 
 @takes(_Resume)
-def resume(run_dir: str | Path, **keywords: Any) -> RunResult:
+def resume(
+    run_dir: str | Path,
+    *,
+    quiet: bool | None = None,
+    callback: Callback | None = None,
+    config: str | Path | None = None,
+    **keywords: Any,
+) -> RunResult:
     """Continue a run, or extend it with a larger `total_steps`. This imports its environment's code.
 
     Whatever is not given stays as it was stored. Pass any environment or wrapper objects again.
     """
-    callback = _checked(keywords.pop("callback", None))
-    _, quiet, file, given = _layers(keywords)
-    return _result(launch.resume(Path(run_dir), file | given, quiet, callback))
+    settings = read_settings(config) | _given(quiet=quiet) | keywords
+    _, quiet = _placing(settings)
+    return _result(launch.resume(Path(run_dir), settings, quiet, _checked(callback)))
 
 
 @takes(_Study)
-def study(env: EnvLike | Path | Sequence[EnvLike | Path] | None = None, **keywords: Any) -> StudyResult:
+def study(
+    env: EnvLike | Path | Sequence[EnvLike | Path] | None = None,
+    *,
+    agent: str | Sequence[str] | None = None,
+    run_dir: str | Path | None = None,
+    quiet: bool | None = None,
+    jobs: int | None = None,
+    part_size: int | None = None,
+    slurm: Sequence[str] | None = None,
+    config: str | Path | None = None,
+    **keywords: Any,
+) -> StudyResult:
     """Train each agent on each environment, with `train`'s settings. Calling again trains what is missing."""
-    folder, quiet, file, given = _layers(keywords | {"env": env})
+    file = read_settings(config) | _given(run_dir=run_dir, quiet=quiet)
+    folder, quiet = _placing(file)
+    given = _given(env=env, agent=agent, jobs=jobs, part_size=part_size, slurm=slurm) | keywords
     result = start_study(folder, file, given, quiet)
     if result.ending.signal:
         signal.raise_signal(result.ending.signal)
@@ -127,20 +154,25 @@ def study(env: EnvLike | Path | Sequence[EnvLike | Path] | None = None, **keywor
 
 
 @takes(_Evaluate)
-def evaluate(path: str | Path | Sequence[str | Path], **options: Any) -> dict[str, Any]:
+def evaluate(
+    path: str | Path | Sequence[str | Path],
+    *,
+    member: int | str = 0,
+    state_key: str = "state",
+    **options: Any,
+) -> dict[str, Any]:
     """Score runs, checkpoints or studies. Takes `evaluate.py`'s flags, and returns its JSON object.
 
     A file's keyword, such as `plot` or `probe`, takes a path or True. For one run there is no comparison.
     """
     files = {name: file for name in FILES if (file := options.pop(name, None))}
-    outputs = Outputs(files, **{name: options.pop(name) for name in options.keys() & {"member", "state_key"}})
     require_known(options, EvaluationOptions)
     # A name stays an option, since naming it is what trusts it.
     objects = {key: options.pop(key) for key in ("env", "wrap") if _has_object(options.get(key))}
     paths = [Path(each) for each in (path if isinstance(path, list | tuple) else [cast(Any, path)])]
     if not paths:
         raise UsageError("name a run, a checkpoint or a study to evaluate.")
-    evaluation = Evaluation(paths, EvaluationOptions(**options), outputs, **objects)
+    evaluation = Evaluation(paths, EvaluationOptions(**options), Outputs(files, member, state_key), **objects)
     summary = evaluation.score()
     evaluation.write()
     if len(paths) == 1 and not is_study(paths[0]):
@@ -162,13 +194,14 @@ def load_policy(
     return Policy(checkpoint.with_parts(EvaluationOptions(parts=parts).parts, trust_env), index, seed)
 
 
-def _layers(keywords: Layer) -> tuple[Path | None, bool, Layer, Layer]:
-    """The folder and `quiet`, and then the other settings of the config file and of the keywords."""
-    file = read_settings(keywords.pop("config", None))
-    optional = ("env", "agent", "run_dir", "quiet", *fields_of(Scheduling))  # for which None means not given
-    given = {name: value for name, value in keywords.items() if value is not None or name not in optional}
-    folder, quiet = (given.pop(name, file.pop(name, None)) for name in ("run_dir", "quiet"))
-    return Path(folder) if folder else None, bool(quiet), file, given
+def _given(**keywords: Any) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _placing(settings: dict[str, Any]) -> tuple[Path | None, bool]:
+    """Takes the folder and `quiet` out of the settings."""
+    folder = settings.pop("run_dir", None)
+    return Path(folder) if folder else None, settings.pop("quiet", False)
 
 
 def _has_object(given: Any) -> bool:
