@@ -111,12 +111,12 @@ def test_an_edit_reaches_the_next_run_but_not_this_one(tmp_path, name):
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
 def test_an_edit_to_what_gymnasium_imports_later_is_noticed(tmp_path):
-    write(tmp_path / "suite/__init__.py", "import gymnasium\ngymnasium.register('Late-v0', 'suite.a:Mine')")
-    write(tmp_path / "suite/a.py", USER_ENV.format(imports="SIZE = 3"))
-    assert size("suite:Late-v0") == 3
+    write(tmp_path / "late/__init__.py", "import gymnasium\ngymnasium.register('Late-v0', 'late.a:Mine')")
+    write(tmp_path / "late/a.py", USER_ENV.format(imports="SIZE = 3"))
+    assert size("late:Late-v0") == 3
     time.sleep(0.02)  # one tick of the file system's clock
-    write(tmp_path / "suite/a.py", USER_ENV.format(imports="SIZE = 4"))
-    assert size("suite:Late-v0") == 4
+    write(tmp_path / "late/a.py", USER_ENV.format(imports="SIZE = 4"))
+    assert size("late:Late-v0") == 4
 
 
 def test_a_mended_helper_is_loaded_after_a_failure(tmp_path):

@@ -161,8 +161,8 @@ def test_a_job_that_diverged_stays_in_its_setting(tmp_path, capsys):
 
 def test_the_best_is_rerun_on_fresh_seeds(sweep, tmp_path, capsys):
     assert call(evaluate, sweep, "--json") == 0
-    ranked = sorted(json.loads(capsys.readouterr().out)["settings"], key=lambda each: each["mean"])
-    best = {each["config"]["agent"]: each["config"]["lr"] for each in ranked}
+    ranked = sorted(json.loads(capsys.readouterr().out)["settings"], key=lambda each: -each["mean"])
+    best = {each["config"]["agent"]: each["config"]["lr"] for each in reversed(ranked)}  # a tie's first wins
     assert call(train, "--rerun-best", sweep, "--run-dir", tmp_path) == 0
     configs = [newest(tmp_path / job.name).config for job in load_jobs(tmp_path)]
     assert {config.agent: config.lr for config in configs} == best
