@@ -16,7 +16,7 @@ from torch import Tensor
 from ..arguments import CPU, adam_move, dense
 from ..reference import AdamState
 from .launch import Kernel, threads_for
-from .simd import Doubles, Flags, Floats, Words, as_double, as_floats
+from .simd import LANES, Doubles, Flags, Floats, Words, as_double, as_floats, load, root, store, where_above
 
 RUN = 2**14
 # A dead unit's moments fade. Below this they become zero, as subnormal numbers are many times slower.
@@ -66,20 +66,24 @@ def _move(
     if stopped or rates[member] == 0:
         return
     first_beta, second_beta = as_double(first_beta_bits), as_double(second_beta_bits)
-    # In float32 from here on, or the loop would work on half as many numbers at a time.
     first_pace, second_pace = np.float32(1 - first_beta), np.float32(1 - second_beta)
     scale = np.float32(min(max_norms[member] / (norm + 1e-6), 1))
     epsilon = np.float32(as_double(epsilon_bits))
     rate = np.float32(rates[member] / (1 - first_beta ** steps[member]))
     correction = np.float32(1 / (1 - second_beta ** steps[member]))
     gradients, begin = as_floats(run[ADDRESS]) + member * run[STRIDE], member * size + run[PLACE]
-    for index in range(run[LENGTH]):
-        gradient, cell = scale * gradients[index], begin + index
-        first = first_moment[cell] + first_pace * (gradient - first_moment[cell])
-        second = second_moment[cell] + second_pace * (gradient * gradient - second_moment[cell])
-        first_moment[cell] = first = np.float32(0) if abs(first) < TINY else first
-        second_moment[cell] = second = np.float32(0) if second < TINY else second
-        weights[cell] -= rate * first / (math.sqrt(correction * second) + epsilon)
+    for index in range(0, run[LENGTH], LANES):
+        left, cell = run[LENGTH] - index, begin + index
+        gradient = scale * load(gradients + index, left)
+        first, second = load(first_moment + cell, left), load(second_moment + cell, left)
+        first = first + first_pace * (gradient - first)
+        second = second + second_pace * (gradient * gradient - second)
+        first = where_above(first, TINY, first) + where_above(-1 * first, TINY, first)
+        second = where_above(second, TINY, second)
+        store(first_moment + cell, left, first)
+        store(second_moment + cell, left, second)
+        change = first / (root(correction * second) + epsilon)
+        store(weights + cell, left, load(weights + cell, left) - rate * change)
 
 
 def adam_step(adam: AdamState, gradients: Sequence[Tensor], *settings: Any) -> Tensor:

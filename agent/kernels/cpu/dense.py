@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from ..arguments import CPU, require
 from .launch import Kernel, jobs_for, threads_for
 from .matrix import BAND, MANY_REGISTERS, multiply_panels, pack, pack_transposed
-from .simd import LANES, Floats, address_of, clear, copy
+from .simd import LANES, Floats, address_of, clear, copy, load, store, where_above
 
 # A block of the left matrix stays in the second-level cache, and a panel of the right in the first.
 ROWS, DEPTH = 144, 128 if MANY_REGISTERS else 256
@@ -99,19 +99,57 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
     return out
 
 
-def weight_gradient(inputs: Tensor, gradients: Tensor) -> Tensor:
-    """`inputs [M, rows, depth].mT @ gradients [M, rows, width]`.
+def _parts(members: int, rows: int, depth: int) -> int:
+    """Into how many parts to cut a lone member's long sum, so that each thread reads the rows that it wrote.
 
-    A lone member's long sum is cut into parts, so that each thread reads the rows that it wrote itself.
     The number of threads has no say in the cut, or it would change the rounding.
     """
-    members, rows, depth = inputs.shape
     most = min(rows // PART_ROWS, 2 * rows // depth, MOST_PARTS)
-    if members > 1 or most < 2:
+    return 1 if members > 1 or most < 2 else math.gcd(rows, 2 ** int(math.log2(most)))
+
+
+def weight_gradient(inputs: Tensor, gradients: Tensor) -> Tensor:
+    """`inputs [M, rows, depth].mT @ gradients [M, rows, width]`."""
+    if (parts := _parts(*inputs.shape)) == 1:
         return product(inputs.mT, gradients)
-    parts = math.gcd(rows, 2 ** int(math.log2(most)))
     inputs, gradients = (each[0].unflatten(0, (parts, -1)) for each in (inputs, gradients))
     return functools.reduce(torch.add, product(inputs.mT, gradients).split(1))
+
+
+@Kernel
+def _gate_and_sum(
+    job: int,
+    scratch: Floats,
+    rows: int,
+    width: int,
+    gradients: Floats,
+    outputs: Floats,
+    gated: Floats,
+    sums: Floats,
+) -> None:
+    clear(scratch, width + LANES)
+    for row in range(job * rows, (job + 1) * rows):
+        for column in range(0, width, LANES):
+            left, cell = width - column, row * width + column
+            gradient = load(gradients + cell, left)
+            if address_of(outputs):
+                gradient = where_above(load(outputs + cell, left), 0.0, gradient)
+                store(gated + cell, left, gradient)
+            store(scratch + column, LANES, load(scratch + column, LANES) + gradient)
+    copy(sums + job * width, scratch, width)
+
+
+def gate_and_sum(gradients: Tensor, outputs: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Dense `gradients [M, rows, width]` before the ReLU that gave `outputs`, if any, and the bias's."""
+    members, rows, width = gradients.shape
+    parts = _parts(members, rows, 1)
+    gated = gradients if outputs is None else torch.empty_like(outputs)
+    sums = gradients.new_empty(members * parts, 1, width)
+    threads = threads_for(8 * gradients.numel())
+    _gate_and_sum.launch(
+        len(sums), threads, width + LANES, rows // parts, width, gradients, outputs, gated, sums
+    )
+    return gated, sums if parts == 1 else functools.reduce(torch.add, sums.split(1))
 
 
 class _Differentiable(torch.autograd.Function):
@@ -125,11 +163,7 @@ class _Differentiable(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, outputs = context.saved_tensors
-        if outputs is not None:
-            gradients = torch.ops.aten.threshold_backward(gradients, outputs, 0)
-        gradients = gradients.contiguous()
-        # The bias is the weight of an input that is always 1.
-        bias_gradient = weight_gradient(inputs.new_ones(*inputs.shape[:2], 1), gradients)
+        gradients, bias_gradient = gate_and_sum(gradients.contiguous(), outputs)
         input_gradients = product(gradients, weight.mT) if context.needs_input_grad[0] else None
         return input_gradients, weight_gradient(inputs, gradients), bias_gradient, None
 

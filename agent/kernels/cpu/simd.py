@@ -152,6 +152,20 @@ def zeros(builder: Any) -> Lanes:
 
 
 @instruction
+def where_above(builder: Any, gate: Lanes, least: Float, lanes: Lanes) -> Lanes:
+    """`lanes`, but zero where `gate` is at most `least`."""
+    return builder.select(builder.fcmp_ordered("<=", gate, spread(builder, least)), VECTOR(None), lanes)
+
+
+@instruction
+def root(builder: Any, lanes: Lanes) -> Lanes:
+    kind = ir.FunctionType(VECTOR, [VECTOR])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), [lanes]
+    )
+
+
+@instruction
 def address_of(builder: Any, pointer: Floats) -> Word:
     return builder.ptrtoint(pointer, INT64)
 
