@@ -13,17 +13,15 @@ from benchmarks.tables import RESULTS
 PICTURE = Path(__file__).parent.parent / "docs/images/records.png"
 PANELS = {
     "battleship_10": "Battleship",
-    "pocman_as_published": "PocMan",
     "rocksample_11_11": "RockSample(11,11)",
     "RepeatPreviousHard": "RepeatPreviousHard",
     "CountRecallEasy": "CountRecallEasy",
-    "AutoencodeEasy": "AutoencodeEasy",
 }
 
 
 def main() -> None:
-    figure, results = Figure(figsize=(9, 4.8), layout="constrained"), load(RESULTS / "records.jsonl")
-    panels = figure.subplots(2, 3)
+    figure, results = Figure(figsize=(10, 2.9), layout="constrained"), load(RESULTS / "records.jsonl")
+    panels = figure.subplots(1, len(PANELS))
     for panel, (name, title) in zip(panels.flat, PANELS.items(), strict=True):
         curves = np.array(results[name]["curves"]).T
         steps = (np.arange(len(curves)) + 0.5) * results[name]["steps"] / len(curves)
