@@ -42,6 +42,31 @@ class RewardModel(nn.Module):
         return errors.square().mean(), {"reward": batch.rewards.mean()}
 
 
+class Visits(nn.Module):
+    """Pays the n-th rollout 1 / n for each step with the first action."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+
+    def intrinsic_reward(self, batch):
+        self.count += 1
+        return batch.actions[..., 0] / self.count
+
+    def forward(self, batch):
+        return batch.rewards.new_zeros(()), {}
+
+
+class Branching(RewardModel):
+    def intrinsic_reward(self, batch):
+        return batch.rewards + (1 if batch.starts.any() else 0)
+
+
+class RewardPerAction(RewardModel):
+    def intrinsic_reward(self, batch):
+        return batch.actions
+
+
 class Ends(nn.Module):
     def forward(self, batch):
         return batch.ends[..., None].float()

@@ -137,6 +137,15 @@ def test_the_auxiliary_loss_trains_the_core_by_its_weight(run):
     assert 0 < loss < worst**2
 
 
+def test_the_exploration_bonus_fades_as_its_predictor_learns(run):
+    folder = run("run", *flags("An exploration bonus"), "--lr", "0.01")
+    assert learnt(folder, "auxiliary.0.predictor.")["2.weight"].shape == (1, 16, 64)
+    first, last = Checkpoint.load(checkpoints(folder)[-1]), newest(folder)
+    assert torch.equal(*(each.network["auxiliary.0.target.0.weight"] for each in (first, last)))
+    bonus = curves(folder / "seed=0")["aux/Novelty/intrinsic_reward"]
+    assert 0 < bonus[-1][1] < bonus[0][1]
+
+
 def test_the_third_head_learns_its_own_lambda(run):
     example = flags("More value heads")
     folder = run("run", *example)

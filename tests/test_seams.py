@@ -50,6 +50,27 @@ def test_an_auxiliary_loss_counts_by_its_weight():
     assert_close(total, without + 3 * scalars["aux/RewardModel/loss"])
 
 
+def test_an_intrinsic_reward_enters_the_targets_and_not_the_returns():
+    # At a discount of 0, a target is the step's reward.
+    settings = {"seeds": 2, "train_gamma": 0.0, "lr": 0.0}
+    plain, paid = (trained("tmaze_2", 2, aux=aux, **settings) for aux in ([], part("Visits:6")))
+    own, report = plain.update(), paid.update()
+    added = 6 / 3 * (paid.collector.rollout.decisions.actions == 0)
+    assert added.any() and paid.replayed_targets.recordings
+    assert_close(paid.targets.returns[0].targets, plain.targets.returns[0].targets + added)
+    assert_close(paid.targets.advantages, plain.targets.advantages + added[..., 0])
+    assert_close(report.scalars["aux/Visits/intrinsic_reward"], added.mean((1, 2, 3)))
+    assert own.episodes.any() and torch.equal(report.episodes, own.episodes)
+    assert_close(paid.targets.steps.rewards, plain.targets.returns[0].targets[..., 0])
+
+
+def test_an_intrinsic_reward_that_cannot_be_vectorised_still_trains_several_seeds():
+    trainer = trained("tmaze_2", 1, "reference", seeds=2, aux=part("Branching"))
+    assert_close(
+        trainer.targets.intrinsic_rewards[part("Branching")], trainer.targets.steps.rewards.mean((1, 2)) + 1
+    )
+
+
 HISTORY = {"traces": [0.9], "window": 2, "shortcut": True, "aux": ["feed"], "entropy_target": (0.9, 0.5)}
 RESUMED = {"replayed": NAMED, "random": {"encoder": part("Dropping")}}
 RESUMED |= {core: HISTORY | {"core": core} for core in CORES}
@@ -114,6 +135,7 @@ def test_a_study_of_own_parts_trains_logs_and_is_compared(tmp_path, capsys):
         ("encoder", "WrongWidth", "shapes cannot be multiplied"),
         ("aux", "Greedy", "its constructor takes `horizon`"),
         ("aux", "LossPerStep", "its loss must have the shape []"),
+        ("aux", "RewardPerAction", "its intrinsic reward must have the shape [T, N]"),
         ("aux", "Detached", "must depend on batch.outputs"),
         ("aux", "Flat", "must return (loss, {name: scalar to log})"),
         ("cumulants", "Flat", "[T, N, width]"),

@@ -15,6 +15,7 @@ from ..models.network import Network
 from ..models.privileged import PrivilegedCritic
 from ..settings.parts import split_number
 from .bootstrap import Bootstrap
+from .losses import mean_over_steps
 from .rollout import Rollout
 from .settings import Settings
 
@@ -32,6 +33,7 @@ class Targets(NamedTuple):
     returns: list[Returns]  # of the reward's heads, and then of each cumulant's
     privileged: Returns | None
     steps: Minibatch | None  # the whole rollout, for auxiliary losses
+    intrinsic_rewards: dict[str, Tensor]  # the mean `[M]` that each auxiliary part added to a reward
 
 
 @torch.no_grad()
@@ -46,6 +48,8 @@ def compute_targets(
     log_probs, _ = network.distribution.score(decisions.logits, rollout.masks, decisions.actions)
     # One unit for the whole rollout, so that a λ-return adds up like with like.
     rewards = rollout.rewards / network.reward_scale.unit()
+    steps = as_minibatch(network, rollout, rewards) if config.cumulants or config.aux else None
+    rewards, intrinsic_rewards = with_intrinsic_rewards(rewards, network, steps, rollout.idle, config.aux)
     gamma = settings.train_gamma
     actor_lambda = settings.gae_lambda[:, None]
     lambdas = actor_lambda if config.heads == 1 else settings.lambdas
@@ -63,7 +67,6 @@ def compute_targets(
         )
         privileged = Returns(values, targets)
 
-    steps = as_minibatch(network, rollout, rewards) if config.cumulants or config.aux else None
     for name, cumulant, heads in zip(
         config.cumulants, network.cumulants, network.cumulant_heads, strict=True
     ):
@@ -76,7 +79,22 @@ def compute_targets(
         targets, _ = lambda_returns(terms, values, next_values, discount, lambdas, rollout, settings)
         returns.append(Returns(values, targets))
 
-    return Targets(log_probs, advantages, returns, privileged, steps)
+    return Targets(log_probs, advantages, returns, privileged, steps, intrinsic_rewards)
+
+
+def with_intrinsic_rewards(
+    rewards: Tensor, network: Network, steps: Minibatch | None, idle: Tensor | None, names: tuple[str, ...]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The rewards plus what the auxiliary parts add at their weights, and the mean that each part adds."""
+    means = {}
+    for name, part in zip(names, network.auxiliary, strict=True):
+        if hasattr(part, "intrinsic_reward"):
+            _, weight = split_number(name)
+            added = (1.0 if weight is None else weight) * call(part, steps, method="intrinsic_reward")
+            rewards = rewards + added
+            mean = mean_over_steps(None if idle is None else idle.flatten(1))
+            means[name] = mean(added.flatten(1))
+    return rewards, means
 
 
 def lambda_returns(

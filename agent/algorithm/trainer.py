@@ -207,6 +207,8 @@ class Trainer:
     def diagnostics(self) -> Scalars:
         unit = self.network.reward_scale.unit()
         scalars = describe_heads(self.targets, list(self._heads()), unit, self.collector.rollout.idle)
+        for name, added in self.targets.intrinsic_rewards.items():
+            scalars[f"aux/{_short(name)}/intrinsic_reward"] = added
         if self.config.entropy_target:
             scalars["policy/entropy_coef"] = self.settings.entropy_coef
         if self.config.first_horizon:

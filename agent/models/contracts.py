@@ -88,7 +88,11 @@ def auxiliary_loss(part: Any, batch: Minibatch) -> int:
     require(pair, "forward must return (loss, {name: scalar to log})")
     for name, value in {"loss": result[0], **result[1]}.items():
         _shaped(f"its {name}", value, "")
-    require(result[0].requires_grad, "its loss must depend on batch.outputs or on weights of its own")
+    if hasattr(part, "intrinsic_reward"):
+        with torch.no_grad():
+            _shaped("its intrinsic reward", part.intrinsic_reward(batch), "T, N", STEPS, ENVS)
+    else:
+        require(result[0].requires_grad, "its loss must depend on batch.outputs or on weights of its own")
     if hasattr(part, "advise"):
         _shaped("its advice", part.advise(batch.outputs[0]), "B, action_size", *batch.actions.shape[1:])
     return 1

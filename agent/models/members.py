@@ -62,6 +62,10 @@ def try_to_vectorise(part: nn.Module, *arguments: Any) -> None:
     try:
         if part.vectorised:
             call(part, *arguments)
+            if hasattr(part, "advise"):
+                call(part, arguments[0].outputs[:, 0], method="advise")
+            if hasattr(part, "intrinsic_reward"):
+                call(part, *arguments, method="intrinsic_reward")
     except Exception:  # such as random numbers, or an `if` on a tensor
         part.vectorised = False  # type: ignore[assignment]
 
