@@ -28,7 +28,7 @@ FLAGS = {
         first-horizon history-gain
         version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
         config print-config raw-history no-raw-history bonus-per-dimension no-bonus-per-dimension
-        normalize-images no-normalize-images""",
+        normalize-images no-normalize-images grid no-grid""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
         json plot csv video trace member parts env-kwargs wrap probe state-key export version""",
     analyze: """json seed plot policy lambdas gamma occupancy time-limit memory-bits seeds memory-steps

@@ -12,7 +12,7 @@ from ..algorithm.trainer import Trainer
 from ..models.normalizers import RewardScale
 from ..notices import notify
 from ..settings.chain import AGENTS, Layer
-from ..settings.config import GRID, Config
+from ..settings.config import Config
 from ..settings.fields import flag, shown
 from ..settings.parts import BUILT_IN, moved, own_parts, split_number
 from . import folders
@@ -90,7 +90,7 @@ def _differences(source: Config, config: Config, names: tuple[str, ...]) -> str:
 def _counterpart(source: Checkpoint, config: Config, member: Any) -> int:
     """The stored member that agrees with this one in all that sets stored members apart."""
     stored = source.config
-    varying = [name for name in GRID if len(stored.values(name)) > 1] + ["seed"] * (stored.seeds > 1)
+    varying = stored.varying + ["seed"] * (stored.seeds > 1)
     for index, other in enumerate(stored.members()):
         if all(getattr(other, name) == getattr(member, name) for name in varying):
             if source.diverged[index]:

@@ -16,7 +16,7 @@ from lambda_discrepancy.envs.sources import EnvLike, WrapLike
 from lambda_discrepancy.envs.tasks import task_name
 from lambda_discrepancy.envs.wrappers import WRAP_HELP
 
-from .fields import Takes, alternatives, check_fields, setting, settings_class
+from .fields import Takes, alternatives, check_fields, flag, setting, settings_class
 from .parts import AUXILIARY, CORES, ENCODERS, check_parts, listed, split_number
 
 Agent = Literal["ld", "rnn", "memoryless"]
@@ -46,6 +46,7 @@ class Config:
     total_steps: Steps = setting(500_000, "environment steps per member, rounded up to whole rollouts", low=1)
     seed: int = setting(0, "the first seed", low=0, high=2**62)
     seeds: int = setting(1, "how many seeds to train at once", low=1)
+    grid: bool = setting(True, "train every combination of several values; off, they go together by position")
     num_envs: int = setting(16, "environments per member", low=1)
     rollout_steps: int = setting(64, "steps per environment between updates", low=1)
     epochs: int = setting(4, "passes over each rollout", low=1, high=10_000)
@@ -146,6 +147,7 @@ class Config:
             self._set(log_every=min(max(self.updates // 200, 1), 32))
         self._check_heads()
         self._check_bonus()
+        self._check_grid()
 
     def _check_heads(self) -> None:
         counts = {len(lambdas) for lambdas in self.values("lambdas")}
@@ -172,12 +174,31 @@ class Config:
                 "With no values, --entropy-target switches it off."
             )
 
+    def _check_grid(self) -> None:
+        if len(self.varying) < 2:
+            self._set(grid=True)  # as there is nothing to pair
+        if self.grid:
+            for name in self.varying:
+                if len(set(self.values(name))) < len(self.values(name)):
+                    raise UsageError(f"{flag(name)} needs different values.")
+        elif len({len(self.values(name)) for name in self.varying}) > 1:
+            raise UsageError(
+                f"--no-grid needs as many values in each of {', '.join(map(flag, self.varying))}."
+            )
+        elif len(set(self._points())) < len(self._points()):
+            raise UsageError("--no-grid needs different values at each position.")
+
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
 
     def values(self, name: str) -> tuple[Any, ...]:
         """The values that a setting of the grid takes among the members."""
         return alternatives(getattr(self, name), self.__dataclass_fields__[name])
+
+    @property
+    def varying(self) -> list[str]:
+        """The settings that have several values."""
+        return [name for name in GRID if len(self.values(name)) > 1]
 
     @property
     def steps_per_update(self) -> int:
@@ -189,17 +210,24 @@ class Config:
 
     @property
     def population(self) -> int:
-        return self.seeds * math.prod(len(self.values(name)) for name in GRID)
+        counts = [len(self.values(name)) for name in GRID]
+        return self.seeds * (math.prod(counts) if self.grid else max(counts))
+
+    def _points(self) -> list[tuple[Any, ...]]:
+        columns = list(map(self.values, GRID))
+        if self.grid:
+            return list(itertools.product(*columns))
+        count = max(map(len, columns))
+        return list(zip(*(each * (count // len(each)) for each in columns), strict=True))
 
     def members(self) -> list[Any]:
         """Every setting of the grid with every seed; the seed varies fastest."""
-        grid = itertools.product(*map(self.values, GRID))
-        return [Member(seed, *values) for values in grid for seed in range(self.seed, self.seed + self.seeds)]
+        seeds = range(self.seed, self.seed + self.seeds)
+        return [Member(seed, *values) for values in self._points() for seed in seeds]
 
     def setting_name(self, member: Any) -> str:
         """The values that set a member apart in the grid; empty where there is no grid."""
-        varying = (name for name in GRID if len(self.values(name)) > 1)
-        return ",".join(label(name, getattr(member, name)) for name in varying)
+        return ",".join(label(name, getattr(member, name)) for name in self.varying)
 
     def member_name(self, member: Any) -> str:
         return ",".join(filter(None, [self.setting_name(member), f"seed={member.seed}"]))

@@ -136,8 +136,8 @@ def checked(value: Any, field: dataclasses.Field[Any]) -> Any:
     values = [_plain(each, held_type(field), field) for each in given]
     if len(values) == 1:
         return values[0]
-    if not values or len(set(values)) < len(values):
-        raise UsageError(f"{flag(field.name)} needs one or more different values.")
+    if not values:
+        raise UsageError(f"{flag(field.name)} needs one or more values.")
     return tuple(values)
 
 

@@ -32,6 +32,7 @@ _BEFORE: dict[str, Any] = {
     "first_horizon": 0.0,
     "bonus_per_dimension": False,
     "normalize_images": False,
+    "grid": True,
 }
 
 # What a study got without asking: from each edition of the defaults, and on some tasks from a recipe.

@@ -30,7 +30,7 @@ from .jobs import Job, is_study, load_jobs, settings_of
 MOST_MEMBERS = 100_000
 MOST_JOBS = 1000  # also Slurm's usual limit for an array
 # A rerun may add values of these. The rest of an arm's settings are fixed.
-_MAY_GROW = ("env", "seed", "seeds", *GRID)
+_MAY_GROW = ("env", "seed", "seeds", "grid", *GRID)
 
 
 @dataclass(frozen=True)
@@ -177,11 +177,12 @@ def split(config: Config, most: int) -> Iterator[Config]:
     if config.population <= most:
         yield config
         return
-    axis = next((name for name in GRID if len(config.values(name)) > 1), None)
-    values = config.values(axis) if axis else range(config.seed, config.seed + config.seeds)
-    per_piece = max(1, most // (config.population // len(values)))
-    for piece in np.array_split(values, -(-len(values) // per_piece)):
-        change: dict[str, Any] = {axis: piece} if axis else {"seed": piece[0], "seeds": len(piece)}
+    axes = config.varying[:1] if config.grid else config.varying
+    count = len(config.values(axes[0])) if axes else config.seeds
+    per_piece = max(1, most // (config.population // count))
+    for piece in np.array_split(range(count), -(-count // per_piece)):
+        change: dict[str, Any] = {axis: [config.values(axis)[index] for index in piece] for axis in axes}
+        change = change or {"seed": config.seed + piece[0], "seeds": len(piece)}
         yield from split(dataclasses.replace(config, **change), most)
 
 
