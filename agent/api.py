@@ -19,6 +19,7 @@ from .settings.config import Agent, Config, EvaluationOptions, Runtime, Scheduli
 from .settings.fields import require_known, settings_class
 from .settings.files import is_single_run, read_settings
 from .settings.keywords import takes
+from .settings.variation import Variation
 from .study.evaluation import Evaluation
 from .study.finding import checkpoints_in, find_member
 from .study.jobs import is_study
@@ -65,7 +66,7 @@ class _Resume(_Training):
 
 
 @settings_class
-class _Study(Scheduling, _Training):
+class _Study(Variation, Scheduling, _Training):
     env: EnvLike | Path | Sequence[EnvLike | Path] = field(default="", kw_only=False)  # type: ignore[assignment]
     agent: Agent | Sequence[Agent] = "ld"  # type: ignore[assignment]
     run_dir: str | Path | None = None
@@ -102,7 +103,7 @@ def train(
     """
     settings = overlay(read_settings(config), _given(env=env, run_dir=run_dir, quiet=quiet) | keywords)
     if not is_single_run(settings):
-        raise UsageError("several environments or agents, and jobs, make a study. Call study() for that.")
+        raise UsageError("several environments or agents, vary and jobs make a study. Call study() for that.")
     folder, quiet = _placing(settings)
     overwrite = settings.pop("overwrite", False)
     return _result(launch.start(settings, folder, quiet, None, _checked(callback), overwrite))

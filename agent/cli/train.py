@@ -16,6 +16,7 @@ from lambda_discrepancy.envs.suites import known_names
 from ..settings.chain import Layer, overlay, split
 from ..settings.config import Config, Runtime, Scheduling
 from ..settings.files import LISTS, as_toml, is_single_run, read_settings, without_lists_of_one
+from ..settings.variation import Variation
 from .common import Parser, short_errors, stdout_to_stderr
 from .flags import add_flags, command
 
@@ -26,6 +27,7 @@ _EXAMPLES = {
     "five seeds on a built-in task": "--env tmaze_10 --seeds 5",
     "your own environment, scored as it learns": "--env maze.py:Maze --eval-every 20000",
     "a study of two agents and two rates": "--env tmaze_10 --agent ld rnn --lr 1e-3 3e-3 --seeds 10",
+    "a study of any settings": "--env tmaze_10 --vary core=gru,lstm hidden-size=32,64 --seeds 10",
     "a longer maze, from what a run has learnt": "--env tmaze_20 --init-from runs/short",
     "the settings of a run, on other seeds": "--config runs/short/config.json --seed 10",
     "more of the same run": "--resume runs/short --total-steps 1e6",
@@ -59,7 +61,8 @@ def build_parser() -> Parser:
     more_help = dict.fromkeys(LISTS, "(several make a study)")
     add_flags(parser.add_argument_group("what is learnt"), Config, more_help, LISTS)
     add_flags(parser.add_argument_group("how it runs"), Runtime)
-    studies = parser.add_argument_group("studies", "Each of the first four flags makes a study of any run.")
+    studies = parser.add_argument_group("studies", "Each flag up to --rerun-best makes a study of any run.")
+    add_flags(studies, Variation)
     add_flags(studies, Scheduling)
     studies.add_argument(
         "--rerun-best", type=Path, metavar="DIR", help="train each agent's best setting in DIR on fresh seeds"
@@ -98,12 +101,15 @@ def _carry_out(file: Layer, flags: Layer) -> None:
     )
     folder = None if folder is None else Path(folder)
     settings = overlay(file, flags)
-    scheduling = Scheduling(**split(settings, Config, Runtime, Scheduling)[2])
+    _, _, where, variation = split(settings, Config, Runtime, Scheduling, Variation)
+    scheduling = Scheduling(**where)
     single = is_single_run(settings)
     if resumed and folder and folder.resolve() != resumed.resolve():
         raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
     if sum(map(bool, (resumed, sweep, printing))) > 1:
         raise UsageError("--resume, --rerun-best and --print-config contradict each other. Give one of them.")
+    if variation and (resumed or sweep):
+        raise UsageError("to add to a study, repeat its first command with the new values and its --run-dir.")
     if overwrite and (sweep or resumed or is_study(folder) or not single):
         raise UsageError("--overwrite starts a single run afresh. It neither resumes nor replaces a study.")
 
@@ -135,7 +141,7 @@ def _resolved(file: Layer, flags: Layer, folder: Path | None, single: bool) -> L
     from ..run.launch import resolve
     from ..study.plan import place
 
-    given, how, where = split(overlay(file, flags), Config, Runtime, Scheduling)
+    given, how, where, variation = split(overlay(file, flags), Config, Runtime, Scheduling, Variation)
     if single:
         with stdout_to_stderr():
             return vars(resolve(given | how)[0]) | how
@@ -143,6 +149,7 @@ def _resolved(file: Layer, flags: Layer, folder: Path | None, single: bool) -> L
     first, *others = configs = [vars(arm.config) for arm in arms]
     settings = {name: value for name, value in given.items() if all(name in arm.named for arm in arms)}
     settings |= {name: value for name, value in first.items() if all(each[name] == value for each in others)}
+    settings |= variation
     if [vars(arm.config) for arm in place(folder, settings, {})[1]] != configs:
         raise UsageError("these agents take different settings from the file. Print one --agent at a time.")
     return settings | how | where

@@ -13,6 +13,7 @@ from .config import Config, Runtime, Scheduling
 from .fields import checked, fields_of, flag, require_known, setting, settings_class
 from .parts import checked_names
 from .upgrades import is_from_earlier_release, upgrade_settings
+from .variation import Variation, read_axes
 
 # A list of these makes a study.
 LISTS = ("env", "agent")
@@ -52,14 +53,17 @@ def without_lists_of_one(settings: Layer) -> Layer:
 
 def is_single_run(settings: Layer) -> bool:
     lists = any(isinstance(settings.get(name), list) for name in LISTS)
-    return not lists and all(settings.get(name) is None for name in fields_of(Scheduling))
+    return not lists and all(settings.get(name) is None for name in fields_of(Scheduling, Variation))
 
 
 def _checked(name: str, value: Any, path: str | Path) -> Any:
-    kinds = (Config, Runtime, Scheduling, _Placing)
+    kinds = (Config, Runtime, Scheduling, Variation, _Placing)
     try:
         require_known([name], *kinds)
         field = fields_of(*kinds)[name]
+        if name == "vary":
+            read_axes(value)
+            return value
         if name in LISTS and isinstance(value, list):
             return [checked(each, field) for each in value]
         if name == "env_kwargs" and isinstance(value, str):  # as TOML has no null

@@ -32,8 +32,11 @@ def best_arms(sweep: Path, options: EvaluationOptions, seed: int | None, seeds: 
     used = {member["seed"] for member in groups.members}
     first = (max(used) // _SEED_BLOCK + 1) * _SEED_BLOCK if seed is None else seed
     arms: list[Arm] = []
-    for env, rivals in groups.by_env().items():
-        name = unique(folders.safe_name(rivals[0].config.env), {arm.env for arm in arms})
+    by_env = groups.by_env()
+    plain = [rivals[0].config.env for rivals in by_env.values()]
+    for (env, rivals), name in zip(by_env.items(), plain, strict=True):
+        # Where options or wrappers were varied, the folders say so.
+        name = unique(folders.safe_name(env if plain.count(name) > 1 else name), {arm.env for arm in arms})
         for agent in dict.fromkeys(group.config.agent for group in rivals):
             own = [group for group in rivals if group.config.agent == agent]
             best = max(own, key=lambda group: group.scores.mean())

@@ -14,6 +14,7 @@ from ..run import folders
 from ..run.checkpoint import Checkpoint
 from ..settings.config import label
 from .jobs import is_study, load_jobs
+from .labels import flat
 
 
 class Chosen(NamedTuple):
@@ -60,7 +61,8 @@ def find_member(checkpoints: Iterable[tuple[Path, Checkpoint]], member: int | st
         for index, each in enumerate(checkpoint.config.members()):
             chosen = Chosen(path, checkpoint, index)
             words = {checkpoint.config.agent, *re.split("[,/ ]+", str(path.parent))}
-            words |= {label(name, value) for name, value in asdict(each).items()}
+            settings = flat(vars(checkpoint.config) | asdict(each))
+            words |= {label(name, value) for name, value in settings.items()}
             if len(names) == int(member) if numbered else wanted <= words:
                 matches.append(chosen)
             names.append(checkpoint.config.member_name(each))

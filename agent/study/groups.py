@@ -14,7 +14,9 @@ from ..evaluation.scoring import score
 from ..run.checkpoint import Checkpoint
 from ..settings.chain import AGENTS
 from ..settings.config import Config, EvaluationOptions
+from ..settings.paper import paper_settings
 from .jobs import has_finished, settings_of
+from .labels import differing, short
 from .plan import unique
 
 _NOT_SETTINGS = ("env", "env_kwargs", "wrap", "seed", "seeds", "preset", "log_every")
@@ -95,20 +97,26 @@ def _changes(options: EvaluationOptions) -> Iterator[str]:
 
 
 def _labels(groups: list[Group]) -> Iterator[str]:
-    """The agent's name stands for the settings that it decides."""
-    shown = []
+    """The names of the agent and, where it differs, the preset stand for the settings that they decide."""
+    presets = len({group.config.preset for group in groups}) > 1
+    stems, chosen = [], []
     for group in groups:
-        implied = AGENTS[group.config.agent] | {"agent": group.config.agent}
-        shown.append(
-            {name: value for name, value in group.settings.items() if (name, value) not in implied.items()}
-        )
-    varying = {name for name in set().union(*shown) if len({own[name] for own in shown if name in own}) > 1}
-    for group, own in zip(groups, shown, strict=True):
-        words: list[str] = [group.config.agent]
-        for name, value in own.items():
+        config, with_preset = group.config, presets and group.config.preset
+        implied = AGENTS[config.agent] | {"agent": config.agent}
+        implied |= paper_settings(config, {}) if with_preset else {}
+        stems.append(f"{config.agent} preset={config.preset}" if with_preset else config.agent)
+        chosen.append(dict(item for item in group.settings.items() if item not in implied.items()))
+    across = differing(chosen)
+    within = {
+        stem: differing(group.settings for group, its in zip(groups, stems, strict=True) if its == stem)
+        for stem in set(stems)
+    }
+    for group, stem, own in zip(groups, stems, chosen, strict=True):
+        varying = within[stem] | {name: values for name, values in across.items() if name in own}
+        words = [stem]
+        for name, value in group.settings.items():
             if name in varying and value is not None:
-                values = value if isinstance(value, tuple) else [value]
-                words.append(f"{name}={','.join(Path(str(each)).name for each in values) or 'none'}")
+                words.append(f"{name}={short(value, varying[name])}")
         if group.steps is None or group.unfinished:
             words.append("(best.pt)" if group.steps is None else f"(at step {group.steps:,})")
         yield " ".join(words)

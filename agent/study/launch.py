@@ -14,6 +14,7 @@ from ..notices import notify
 from ..run import folders
 from ..settings.chain import Layer, split
 from ..settings.config import Config, Runtime, Scheduling
+from ..settings.variation import Variation
 from . import fingerprints, local, plan, slurm
 from .jobs import Job, is_study, load_jobs, save_jobs
 from .means import Means
@@ -37,7 +38,7 @@ class StudyResult:
 
 
 def start_study(folder: Path | None, file: Layer, flags: Layer, quiet: bool = False) -> StudyResult:
-    _, how, where = split(file | flags, Config, Runtime, Scheduling)
+    _, how, where, _ = split(file | flags, Config, Runtime, Scheduling, Variation)
     runtime, scheduling = Runtime(**how), Scheduling(**where)
     return run_study(*plan.place(folder, file, flags), runtime, scheduling, quiet)
 
@@ -109,7 +110,7 @@ def _planned(existing: list[Job], arms: list[Arm], runtime: Runtime, scheduling:
     blocks = plan.missing(arms, existing)
     if not blocks:
         return existing
-    needs = {arm.name: plan.member_memory(arm, runtime.workers) for arm in arms}
+    needs = {arm.name: plan.member_memory(arm, runtime.workers) for arm, _ in blocks}
     if scheduling.slurm is None:
         devices, memory = local.find_slots(runtime, scheduling.jobs, max(needs.values()))
         at_once = len(devices)
@@ -130,5 +131,5 @@ def _planned(existing: list[Job], arms: list[Arm], runtime: Runtime, scheduling:
 
 
 def _holding(arms: list[Arm], jobs: list[Job]) -> list[Job]:
-    wanted = {arm.name: set(arm.config.members()) for arm in arms}
-    return [job for job in jobs if wanted.get(job.arm, set()).intersection(job.config.members())]
+    wanted = {(arm.name, member) for arm in arms for member in arm.config.members()}
+    return [job for job in jobs if any((job.arm, member) in wanted for member in job.config.members())]

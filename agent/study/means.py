@@ -15,8 +15,10 @@ from lambda_discrepancy.envs.errors import RunError
 
 from ..run import means
 from ..run.events import EventFile, erase, event_files, read_points
-from ..settings.config import GRID, label
+from ..settings.config import GRID
 from .jobs import Job
+from .labels import differing, flat, folder_word
+from .plan import unique
 
 _REFRESH_SECONDS = 30
 
@@ -84,16 +86,20 @@ class Means:
 
 def _means(study: Path, jobs: list[Job]) -> Iterator[_Mean]:
     """Each is named by no more than sets it apart."""
-    arms: dict[str, dict[tuple[Any, ...], list[tuple[Job, Any]]]] = defaultdict(lambda: defaultdict(list))
+    agents: dict[tuple[str, str], dict[Any, list[tuple[Job, Any]]]] = defaultdict(lambda: defaultdict(list))
     for job in jobs:
         for member in job.config.members():
-            arms[job.arm][tuple(getattr(member, name) for name in GRID)].append((job, member))
-    one_env = len({arm.partition("/")[0] for arm in arms}) == 1
-    for arm, groups in arms.items():
-        env, _, agent = arm.partition("/")
-        varying = [name for name, *values in zip(GRID, *groups, strict=True) if len(set(values)) > 1]
-        for seeds in groups.values():
-            settings = asdict(seeds[0][0].config) | asdict(seeds[0][1]) | {"seeds": len(seeds)}
-            name = ",".join([agent if one_env else arm, *(label(each, settings[each]) for each in varying)])
+            setting = (job.arm, *(getattr(member, name) for name in GRID))
+            agents[job.env, job.config.agent][setting].append((job, member))
+    one_env = len({job.env for job in jobs}) == 1
+    named = {*GRID, *(name for job in jobs for name in job.named)} - {"env", "seed", "seeds"}
+    for (env, agent), groups in agents.items():
+        rivals = [flat(asdict(job.config) | asdict(member)) for (job, member), *_ in groups.values()]
+        varying = {name: each for name, each in differing(rivals).items() if name.partition(".")[0] in named}
+        taken: set[str] = set()
+        for seeds, settings in zip(groups.values(), rivals, strict=True):
+            words = [folder_word(name, settings[name], varying[name]) for name in varying if name in settings]
+            name = unique(",".join([agent if one_env else f"{env}/{agent}", *words])[:240], taken)
+            taken.add(name)
             logs = [study / job.name / job.config.member_name(member) for job, member in seeds]
-            yield _Mean(study / means.FOLDER / name, env, settings, logs)
+            yield _Mean(study / means.FOLDER / name, env, settings | {"seeds": len(seeds)}, logs)

@@ -15,7 +15,9 @@ import numpy as np
 from lambda_discrepancy.envs.batching import probe
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.sources import EnvSource, source_for, without_objects
+from lambda_discrepancy.envs.tasks import is_task
 
+from ..models.network import Network
 from ..notices import notify
 from ..run import folders, means
 from ..run.resources import memory_needs
@@ -24,8 +26,12 @@ from ..settings.chain import AGENTS, Layer, make_config, overlay
 from ..settings.config import GRID, Config, label
 from ..settings.fields import fields_of, flag, shown
 from ..settings.files import LISTS
+from ..settings.parts import own_parts
+from ..settings.recipes import recipe_settings
+from ..settings.variation import OPTION, combinations, separate
 from . import fingerprints
 from .jobs import Job, is_study, load_jobs, settings_of
+from .labels import flat, folder_word
 
 MOST_MEMBERS = 100_000
 MOST_JOBS = 1000  # also Slurm's usual limit for an array
@@ -37,10 +43,11 @@ _MAY_GROW = ("env", "seed", "seeds", "grid", *GRID)
 class Arm:
     """One agent on one environment, with its grid and seeds. All its members could share a population."""
 
-    name: str  # environment/agent
+    name: str  # environment/agent, and then any varied values
     config: Config
     source: EnvSource
     named: tuple[str, ...] = ()  # the settings that the command gave
+    varied: tuple[str, ...] = ()  # those of --vary
 
     @property
     def env(self) -> str:
@@ -48,7 +55,14 @@ class Arm:
 
 
 def make_arms(file: Layer, flags: Layer, stored: Sequence[Job] = ()) -> list[Arm]:
-    """Each agent on each environment. What the command leaves open is as in the study's `stored` jobs."""
+    """Each agent on each environment, with each combination of the varied values.
+
+    What the command leaves open is as in the study's `stored` jobs.
+    """
+    file, flags, axes = separate(file, flags)
+    changes = list(itertools.islice(combinations(axes), MOST_JOBS + 1))
+    if len(changes) > MOST_JOBS:
+        raise UsageError(f"a study holds up to {MOST_JOBS:,} jobs. Give --vary fewer values.")
     asked = {"env": "", "agent": "ld"} | file | flags
     envs, agents = (
         list(each) if isinstance(each, list | tuple) else [each] for each in map(asked.get, LISTS)
@@ -57,30 +71,71 @@ def make_arms(file: Layer, flags: Layer, stored: Sequence[Job] = ()) -> list[Arm
     for name, values in (("env", [names["env"] for names, _ in named]), ("agent", agents)):
         if not values or len(set(values)) < len(values):
             raise UsageError(f"{flag(name)} needs different values, and functions need different names.")
-    arms: list[Arm] = []
+    arms: dict[str, Arm] = {}  # by their settings, as several combinations may come to the same
+    arm_names: dict[str, str] = {}  # by what is fixed
     for names, objects in named:
-        taken = {means.FOLDER, *(arm.env for arm in arms)}
-        for agent in agents:
-            given = overlay(file, flags | {"agent": agent} | {key: names[key] for key in objects})
-            given = {name: value for name, value in given.items() if name in fields_of(Config)}
-            name = f"{unique(folders.safe_name(Config(**given).env), taken)}/{agent}"
-            inherited, reading = _inherited(name, stored) or inheritance(given)
-            config = make_config(given, inherited)
-            env = config.env if isinstance(objects["env"], str) else objects["env"]
-            source = source_for(env, config.env_kwargs, objects.get("wrap", config.wrap))
-            arms.append(Arm(name, config, dataclasses.replace(source, reading=reading), tuple(given)))
-    return arms
+        taken = {means.FOLDER, *(arm.env for arm in arms.values())}
+        for agent, change in itertools.product(agents, changes):
+            if len(agents) > 1:  # so that `memoryless` stays so in a comparison of cores
+                change = {name: value for name, value in change.items() if name not in AGENTS.get(agent, ())}
+            given = _given(file, flags | {"agent": agent} | {key: names[key] for key in objects}, change)
+            env = unique(folders.safe_name(Config(**given).env), taken)
+            arm = _arm(env, given, objects, tuple(change), [job for job in stored if job.env == env])
+            fixed = repr((env, _fixed(arm.config)))
+            if fixed not in arm_names:
+                others = {job.arm for job in stored}.union(arm_names.values())
+                words = [folder_word(name, change[name], axes[name]) for name in change if name not in GRID]
+                arm_names[fixed] = arm.name or unique(",".join([f"{env}/{agent}", *words])[:200], others)
+            arm = dataclasses.replace(arm, name=arm_names[fixed])
+            arms.setdefault(repr((env, settings_of(arm.config))), arm)
+    return list(arms.values())
 
 
-def _inherited(arm: str, stored: Sequence[Job]) -> tuple[Layer, int] | None:
-    """The defaults and reading with which an arm began, or else another agent on its environment."""
-    own = [job for job in stored if job.arm == arm]
-    beside = [job for job in stored if job.env == arm.partition("/")[0]]
-    for job in own + beside:
-        decided = {"heads", *job.named, *AGENTS[job.config.agent]}
-        defaults = {name: value for name, value in settings_of(job.config).items() if name not in decided}
-        return defaults, job.source.reading
-    return None
+def _given(file: Layer, flags: Layer, change: Layer) -> Layer:
+    given = {
+        name: value for name, value in overlay(file, flags | change).items() if name in fields_of(Config)
+    }
+    if options := {name.removeprefix(OPTION): change[name] for name in change if name.startswith(OPTION)}:
+        given["env_kwargs"] = given.get("env_kwargs", {}) | options
+    if "length" in options and given.get("env", "").startswith("tmaze") and is_task(given["env"]):
+        given["env"] = "TMaze-v0"  # as the length in a maze's name is its option
+    return given
+
+
+def _arm(env: str, given: Layer, objects: Layer, varied: tuple[str, ...], stored: list[Job]) -> Arm:
+    """It has the name of the stored arm with its settings, or none if it is new."""
+
+    def built(name: str, earlier: Job | None) -> Arm:
+        inherited, reading = _inherited(earlier, bool(name)) if earlier else inheritance(given)
+        config = make_config(given, inherited)
+        made = config.env if isinstance(objects["env"], str) else objects["env"]
+        source = source_for(made, config.env_kwargs, objects.get("wrap", config.wrap))
+        return Arm(name, config, dataclasses.replace(source, reading=reading), tuple(given), varied)
+
+    asked = make_config(given)
+    firsts: dict[str, Job] = {}
+    for job in stored:
+        firsts.setdefault(job.arm, job)
+    kin = [job for job in firsts.values() if job.config.agent == asked.agent]
+    values = {name: value for name, value in _fixed(asked).items() if name in varied}
+    for job in kin:
+        alike = all(getattr(job.config, name) == value for name, value in values.items())
+        if alike and not _difference(arm := built(job.arm, job), job):
+            return arm
+    starts = (asked.preset, recipe_settings(asked))
+    similar = (job for job in kin + stored if (job.config.preset, recipe_settings(job.config)) == starts)
+    arm = built("", next(similar, None))
+    differences = [_difference(arm, job, varied) for job in kin]
+    if differences and all(differences):
+        raise UsageError(differences[0])
+    return arm
+
+
+def _inherited(job: Job, own: bool) -> tuple[Layer, int]:
+    """The defaults and reading with which a job began, for its `own` arm or for a new one beside it."""
+    decided = {"seed", "heads", *job.named, *AGENTS[job.config.agent]} | (set() if own else {"log_every"})
+    defaults = {name: value for name, value in settings_of(job.config).items() if name not in decided}
+    return defaults, job.source.reading
 
 
 def place(folder: Path | None, file: Layer, flags: Layer) -> tuple[Path, list[Arm]]:
@@ -95,7 +150,7 @@ def place(folder: Path | None, file: Layer, flags: Layer) -> tuple[Path, list[Ar
     arms = make_arms(file, flags, load_jobs(folder))
     kept = dict.fromkeys(
         f"{flag(name)} {shown(value)}"
-        for arm, today in zip(arms, fresh, strict=True)
+        for arm, today in zip(arms, fresh, strict=False)
         for name, value in vars(arm.config).items()
         if value != getattr(today.config, name) and name != "log_every"
     )
@@ -105,7 +160,7 @@ def place(folder: Path | None, file: Layer, flags: Layer) -> tuple[Path, list[Ar
 
 
 def _continues(study: Path, file: Layer, flags: Layer) -> bool:
-    """Whether the command asks for the study's arms, and differs only in seeds and grid values."""
+    """Whether the command asks for the study's arms, and differs only in seeds and values."""
     with suppress(UsageError):
         jobs = load_jobs(study)
         arms = make_arms(file, flags, jobs)
@@ -135,8 +190,12 @@ def unique(name: str, taken: Collection[str]) -> str:
 
 
 def member_memory(arm: Arm, workers: int = 0) -> int:
-    """This builds the environment, so a wrong name or argument is refused here."""
+    """This builds the environment and the user's parts, so a wrong name or argument is refused here."""
     found = probe(dataclasses.replace(arm.source, isolated=workers >= arm.config.num_envs))
+    if any(own_parts(arm.config)):
+        Network(arm.config, found.layout, [arm.config.seed])
+    if arm.config.init_from:
+        folders.load_newest(Path(arm.config.init_from), lambda warning: None)
     return sum(memory_needs(arm.config, found.layout, found.compiled).values()) // arm.config.population
 
 
@@ -149,7 +208,8 @@ def missing(arms: list[Arm], existing: list[Job]) -> list[tuple[Arm, Config]]:
     for arm in arms:
         earlier = [job for job in existing if job.arm == arm.name]
         for job in earlier:
-            _require_same(arm, job)
+            if difference := _difference(arm, job):
+                raise UsageError(difference)
         covered = {member for job in earlier for member in job.config.members()}
         blocks += [(arm, block) for block in _uncovered(arm.config, covered)]
     return blocks
@@ -164,7 +224,7 @@ def add_jobs(existing: list[Job], arm: Arm, block: Config, most: int, member_byt
         # The members' own names show only what varies within their job.
         words = [arm.name]
         for name in GRID:
-            if len(arm.config.values(name)) > 1 and len(config.values(name)) == 1:
+            if (name in arm.varied or len(arm.config.values(name)) > 1) and len(config.values(name)) == 1:
                 words.append(label(name, getattr(config, name)))
         words.append(f"seeds={config.seed}" + f"-{config.seed + config.seeds - 1}" * (config.seeds > 1))
         name = unique(",".join(words), {job.name for job in jobs})
@@ -204,14 +264,17 @@ def _fixed(config: Config) -> dict[str, Any]:
 
 def _identity(source: EnvSource) -> list[Any]:
     """A .POMDP file is its text, wherever it lies and however its path is spelt."""
-    return [source.model or source.name, source.kwargs, source.wraps, source.folder]
+    return [source.model or source.name, source.folder]
 
 
-def _require_same(arm: Arm, job: Job) -> None:
-    cure = "Choose another --run-dir; a study can only gain seeds, grid values, agents and environments."
-    stored = _fixed(job.config)
-    for name, value in _fixed(arm.config).items():
-        if value != stored.get(name):
-            raise UsageError(f"{flag(name)} {value} contradicts {stored.get(name)} in {job.name}. {cure}")
+def _difference(arm: Arm, job: Job, varied: Collection[str] = ()) -> str:
+    """Why they cannot be in one study, or nothing. Settings that nobody gave may follow the `varied` ones."""
+    cure = "Choose another --run-dir, or add the new value with --vary."
+    stored, asked, named = flat(_fixed(job.config)), flat(_fixed(arm.config)), {*arm.named, *job.named}
+    for name in asked | stored:
+        free = name in varied or (varied and name.partition(".")[0] not in named)
+        if asked.get(name) != stored.get(name) and not free:
+            return f"{flag(name)} {asked.get(name)} contradicts {stored.get(name)} in {job.name}. {cure}"
     if _identity(arm.source) != _identity(job.source):
-        raise UsageError(f"{arm.config.env} is not the environment that {job.name} was given. {cure}")
+        return f"{arm.config.env} is not the environment that {job.name} was given. Choose another --run-dir."
+    return ""
