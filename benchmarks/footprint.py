@@ -47,6 +47,8 @@ CASES: dict[str, dict[str, Any]] = {
     **{core: {"core": core, "num_envs": 2048} for core in ("lstm", "lru", "dense")},
     "matrix": {"core": "matrix", "num_envs": 1024},
     "matrix_long": {"core": "matrix", "num_envs": 32, "rollout_steps": 1024},
+    "attention": {"core": "attention", "num_envs": 256},
+    "attention_long": {"core": "attention:512", "num_envs": 16, "rollout_steps": 256},
     "one_minibatch": {"minibatches": 1, "num_envs": 2048},
     "traces": {"traces": (0.9, 1.0), "num_envs": 512},
     "window": {"window": 32, "num_envs": 512},

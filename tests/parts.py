@@ -32,6 +32,23 @@ class Dropping(nn.Sequential):
         super().__init__(nn.Linear(input_size, 5), nn.BatchNorm1d(5), nn.Dropout(0.5))
 
 
+class Attending(nn.Module):
+    dropout = 0.0
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__()
+        self.embed = nn.Linear(input_size, 3 * 4)
+        self.attend = nn.MultiheadAttention(4, 2, self.dropout, batch_first=True)
+
+    def forward(self, inputs):
+        tokens = self.embed(inputs).unflatten(-1, (3, 4))
+        return self.attend(tokens, tokens, tokens, need_weights=False)[0].flatten(-2)
+
+
+class AttendingWithDropout(Attending):
+    dropout = 0.5
+
+
 class RewardModel(nn.Module):
     def __init__(self, output_size):
         super().__init__()

@@ -16,7 +16,7 @@ from lambda_discrepancy.envs.user_code import import_source
 
 from .. import kernels
 from ..notices import brief
-from ..settings.parts import BUILT_IN, given_classes, not_stored
+from ..settings.parts import BUILT_IN, given_classes, not_stored, split_span
 from . import contracts, members
 
 # Each contract's function takes a part and sample arguments, and returns the width of what the part gives.
@@ -49,8 +49,9 @@ def build(
 ) -> tuple[nn.Module, int]:
     """The part for every member, and the width of what it gives."""
     with _blamed(field, name), kernels.using(kernels.REFERENCE), torch.random.fork_rng(devices=[]):
-        kind = find(field, name)
-        positional, keywords = _arguments(kind, field, sizes)
+        plain_name, span = split_span(name)
+        kind = find(field, plain_name)
+        positional, keywords = _arguments(kind, field, sizes | span)
         trial = kind(*positional, **keywords)
         contracts.require(isinstance(trial, nn.Module), "it must be a torch.nn.Module")
         with torch.enable_grad():

@@ -18,7 +18,7 @@ from ..models import cumulants, parts, prediction
 from ..models.history import Widths
 from ..models.layers import Convolutions
 from ..settings.config import Config
-from ..settings.parts import AUXILIARY, CORES, split_number
+from ..settings.parts import AUXILIARY, CORES, split_number, split_span
 
 _GYM_ENV_BYTES = 20_000
 _MEMBER_BYTES = 20_000  # its random stream, log file and other Python objects
@@ -69,8 +69,9 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     inputs = seen + widths.actions + history
     maps = [list(map(math.prod, Convolutions.shapes(image))) for image in layout.images]
     encoded = inputs + sum(sizes[-1] - sizes[0] for sizes in maps)
-    core = parts.find("core", config.core if config.core in CORES else "lstm")
-    weights, state, learnt = core.footprint(hidden, config.rollout_steps)
+    name, span = split_span(config.core)
+    core = parts.find("core", name if name in CORES else "lstm")
+    weights, state, learnt = core.footprint(hidden, config.rollout_steps, **span)
     weights += hidden * (encoded + (1 + heads) * hidden + actions)
     if history and widths.observed > widths.in_window:  # random directions, a quarter as costly as weights
         weights += widths.observed * (widths.traced + widths.in_products + widths.in_window) // 4

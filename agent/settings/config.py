@@ -54,7 +54,9 @@ class Config:
 
     hidden_size: int = setting(64, "width of the core and of every hidden layer", low=1)
     encoder: Part = setting("dense", f"{listed(ENCODERS)}; skip has two layers, as the paper's on Battleship")
-    core: Part = setting("gru", f"the memory: {listed(CORES)}; dense has none")
+    core: Part = setting(
+        "gru", f"the memory: {listed(CORES)}; dense has none, and attention:SPAN caches SPAN steps, not 64"
+    )
     previous_action: bool = setting(True, "feed the previous action in")
     traces: Takes[Sequence[float], tuple[float, ...]] = setting(
         (1.0,), "feed in sums of what was seen and done, one for each of these decays", low=0, high=1

@@ -15,6 +15,7 @@ CORES = {
     "lstm": "cores.lstm:LSTM",
     "lru": "cores.lru:LRU",
     "matrix": "cores.matrix:MatrixMemory",
+    "attention": "cores.attention:Attention",
     "dense": "cores.memoryless:Memoryless",
 }
 AUXILIARY = {"prediction": "prediction:Prediction", "feed": "prediction:Feed"}
@@ -22,6 +23,7 @@ CUMULANTS = {"reward": "cumulants:Reward", "observation": "cumulants:Observation
 BUILT_IN = {"encoder": ENCODERS, "core": CORES, "aux": AUXILIARY, "cumulants": CUMULANTS}
 # The largest number that may follow a name: a weight, and a discount.
 _LIMITS = {"aux": 1e15, "cumulants": 1.0}
+_LONGEST_SPAN = 4096
 
 # The classes that this process was handed, by their names.
 given_classes: dict[str, type] = {}
@@ -40,6 +42,16 @@ def split_number(text: str) -> tuple[str, float | None]:
         return (text, None) if number.isidentifier() or not name else (name, float(number))
     except ValueError:
         return text, None
+
+
+def split_span(core: str) -> tuple[str, dict[str, int]]:
+    """The core's name, and the keyword that attention:SPAN gives its class."""
+    name, span = split_number(core)
+    if name != "attention" or span is None:
+        return core, {}
+    if not (span.is_integer() and 1 <= span <= _LONGEST_SPAN):
+        raise UsageError(f"the span in --core {core} must be a whole number from 1 to {_LONGEST_SPAN}.")
+    return name, {"span": int(span)}
 
 
 def name_of(part: Any) -> Any:
@@ -82,6 +94,8 @@ def checked_names(field: str, value: Any) -> Any:
         if not isinstance(text, str):
             raise UsageError(f"--{field} takes a name or a class, not a {type(text).__name__} object.")
         name, number = split_number(text) if field in _LIMITS else (text, None)
+        if field == "core":
+            name, _ = split_span(name)
         known = BUILT_IN.get(field, {})
         if name not in known and not (":" in name and name.rpartition(":")[2].isidentifier()):
             raise UsageError(f"--{field} must be {listed(known).removeprefix(' or ')}, not {text!r}.")

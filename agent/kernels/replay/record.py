@@ -90,12 +90,13 @@ class Recorder(TorchDispatchMode):
         kwargs, schema = kwargs or {}, operation._schema
         if not current.note:
             return operation(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded in operation.tags:
+        given = {each.name: kwargs.get(each.name, each.default_value) for each in schema.arguments}
+        given |= dict(zip(given, args, strict=False))
+        # Torch tags fused attention as random whatever its dropout.
+        if torch.Tag.nondeterministic_seeded in operation.tags and given.get("dropout_p") != 0:
             raise NotReplayableError(f"draws random numbers ({schema.name})")
         if _READS_VALUES.intersection(operation.tags):
             raise NotReplayableError(f"looks at a tensor's values ({schema.name})")
-        given = {each.name: kwargs.get(each.name, each.default_value) for each in schema.arguments}
-        given |= dict(zip(given, args, strict=False))
         inputs = {_place(tensor) for tensor in _tensors(args, kwargs)}
         changed = list(_tensors([given[each.name] for each in schema.arguments if each.is_write]))
         if "batch_norm" in schema.name:  # whose schema does not own up to its running statistics

@@ -3,13 +3,16 @@
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import layer_norm
+from torch.nn.functional import layer_norm, scaled_dot_product_attention
 from torch.testing import assert_close
 
 from lambda_discrepancy.agent.models import parts
 from lambda_discrepancy.agent.models.members import call
+from lambda_discrepancy.agent.run.resources import memory_needs
 from lambda_discrepancy.agent.settings.parts import CORES
-from tests.support import replayed, trained
+from lambda_discrepancy.envs.errors import UsageError
+from tests.parts import part
+from tests.support import replayed, trained, trainer_for
 
 INPUTS, HIDDEN = 5, 64
 
@@ -55,14 +58,30 @@ def matrix(weights, features, state):
     return layer_norm(outputs, [INPUTS]), torch.stack(memories).flatten()
 
 
+def attention(weights, features, state):
+    caches = []
+    for index, cache in enumerate(state.view(2, -1, 32)):
+        own = {name.removeprefix(f"layers.{index}."): weight for name, weight in weights.items()}
+        normed = layer_norm(features, [INPUTS])
+        entries = torch.cat([cache, dense(own, "key_value", normed)[None]])
+        queries = dense(own, "query", normed).view(4, 16)
+        recalled = scaled_dot_product_attention(queries, *entries.chunk(2, 1), 10 * own["age_bias"].flip(1))
+        features = features + dense(own, "read", recalled.flatten())
+        hidden = dense(own, "feed_forward.0", layer_norm(features, [INPUTS])).relu()
+        features = features + dense(own, "feed_forward.1", hidden)
+        caches.append(entries[1:])
+    return layer_norm(features, [INPUTS]), torch.stack(caches).flatten()
+
+
 def memoryless(weights, features, state):
     return dense(weights, "layers.1", dense(weights, "layers.0", features).relu()).relu(), state
 
 
 STEPS = {"gru": gru, "lstm": lstm, "lru": lru, "matrix": matrix, "dense": memoryless}
+STEPS |= {"attention": attention, "attention:2": attention}
 
 
-@pytest.mark.parametrize("name", CORES)
+@pytest.mark.parametrize("name", [*CORES, "attention:2"])
 @torch.no_grad()
 def test_a_core_follows_its_recurrence(name):
     streams = [torch.Generator().manual_seed(seed) for seed in (0, 1)]
@@ -83,7 +102,7 @@ def test_a_core_follows_its_recurrence(name):
         assert_close(last[member, env], state, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["lstm", "lru", "matrix"])
+@pytest.mark.parametrize("name", ["lstm", "lru", "matrix", "attention:5"])
 def test_a_replayed_member_trains_as_it_does_alone_in_plain_torch(name):
     pair, alone = (
         trained("tmaze_2", 2, core=name, seeds=2),
@@ -91,3 +110,26 @@ def test_a_replayed_member_trains_as_it_does_alone_in_plain_torch(name):
     )
     assert replayed(pair) == (True, True)
     assert_close(pair.optimizer.weights[1], alone.optimizer.weights[0], atol=1e-4, rtol=0)
+
+
+def test_the_span_sizes_the_cache_and_its_estimate():
+    trainers = [trainer_for("tmaze_2", core=f"attention:{span}") for span in (3, 1003)]
+    # Two layers, each with a key and a value of a quarter of the 8 units.
+    assert [trainer.network.state_size for trainer in trainers] == [8 * 3, 8 * 1003]
+    short, long = (sum(memory_needs(each.config, each.batch.layout, True).values()) for each in trainers)
+    assert long - short > trainers[1].collector.rollout.decisions.memory.nbytes
+
+
+@pytest.mark.parametrize("span", ["0", "2.5", "-1", "1e9"])
+def test_a_span_that_counts_no_steps_is_refused(span):
+    with pytest.raises(UsageError, match="whole number from 1 to 4096"):
+        trainer_for("tmaze_2", core=f"attention:{span}")
+
+
+def test_torchs_attention_keeps_the_replay_unless_it_drops_out(capsys):
+    pair = trained("tmaze_2", 2, encoder=part("Attending"), seeds=2)
+    alone = trained("tmaze_2", 2, "reference", encoder=part("Attending"), seed=1)
+    assert replayed(pair) == (True, True) and not capsys.readouterr().err
+    assert_close(pair.optimizer.weights[1], alone.optimizer.weights[0], atol=1e-4, rtol=0)
+    assert replayed(trained("tmaze_2", 1, encoder=part("AttendingWithDropout"))) == (True, False)
+    assert "draws random numbers" in capsys.readouterr().err
