@@ -62,6 +62,10 @@ MEMORY = {
     name: Row({"env": f"{MEMORY_TASKS}:{name}"}, 2, solved=0.9) for name in ("Recall", "Repeat", "Doors")
 }
 
+# A card from 32 steps ago, with no memory but the core's.
+_CORE_ALONE = _popgym("RepeatPreviousMedium", traces=(), window=0, total_steps=200_000)
+CORES = {core: Row(_CORE_ALONE | {"core": core}, 3, solved=0.9) for core in ("attention", "gru")}
+
 # A bare GRU, so that whatever is remembered has to be learnt.
 _BARE = {"traces": (), "window": 0, "shortcut": False, "previous_action": True, "hidden_size": 32}
 _PLAIN_PPO = {"num_envs": 32, "rollout_steps": 32, "epochs": 2, "first_horizon": 0, "gae_lambda": 0.95}
@@ -86,4 +90,4 @@ VERDICT = {
     for label, (changes, grid) in _DISCREPANCIES.items()
 }
 
-TABLES = {"records": RECORDS, "parts": PARTS, "memory": MEMORY, "verdict": VERDICT}
+TABLES = {"records": RECORDS, "parts": PARTS, "memory": MEMORY, "cores": CORES, "verdict": VERDICT}
