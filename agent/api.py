@@ -103,7 +103,9 @@ def train(
     """
     settings = overlay(read_settings(config), _given(env=env, run_dir=run_dir, quiet=quiet) | keywords)
     if not is_single_run(settings):
-        raise UsageError("several environments or agents, vary and jobs make a study. Call study() for that.")
+        raise UsageError(
+            "several environments or agents, suite, vary and jobs make a study. Call study() for that."
+        )
     folder, quiet = _placing(settings)
     overwrite = settings.pop("overwrite", False)
     return _result(launch.start(settings, folder, quiet, None, _checked(callback), overwrite))

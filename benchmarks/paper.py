@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks import tables
 from benchmarks.tables import Row
 from lambda_discrepancy.agent.cli.common import short_errors
+from lambda_discrepancy.agent.settings.suites import PAPER, PUBLISHED_OPTIONS
 
 
 def _row(env: str, label: str, published: float | None = None, **settings: Any) -> Row:
@@ -16,8 +17,8 @@ def _row(env: str, label: str, published: float | None = None, **settings: Any) 
     return Row(label, common | settings, published, None if label == "ld" else "ld")
 
 
-def _published(env: str, scores: tuple[float, ...], **settings: Any) -> list[Row]:
-    agents = zip(("ld", "rnn", "memoryless"), scores, strict=True)
+def _published(env: str, **settings: Any) -> list[Row]:
+    agents = zip(("ld", "rnn", "memoryless"), PAPER[env], strict=True)
     return [_row(env, agent, score, agent=agent, **settings) for agent, score in agents]
 
 
@@ -28,7 +29,7 @@ def _short(row: Row) -> Row:
 
 
 _ENV = "rocksample_11_11"
-_LD, _RNN, _MEMORYLESS = _published(_ENV, (25, 19.5, 11))
+_LD, _RNN, _MEMORYLESS = _published(_ENV)
 _CONTROLS = [
     _LD,
     _row(_ENV, "ld_weight_0", ld_weight=0),  # both heads, without the auxiliary loss
@@ -39,9 +40,9 @@ _CONTROLS = [
 ]
 TABLES = {
     _ENV: [_LD, _RNN, _MEMORYLESS],
-    "rocksample_15_15": _published("rocksample_15_15", (23.5, 10, 10)),
-    "battleship_10": _published("battleship_10", (14, 11, 7)),
-    "pocman": _published("pocman", (2130, 1400, 1200), env_kwargs={"as_published": True}),
+    "rocksample_15_15": _published("rocksample_15_15"),
+    "battleship_10": _published("battleship_10"),
+    "pocman": _published("pocman", env_kwargs=PUBLISHED_OPTIONS["pocman"]),
     "controls": _CONTROLS,
     "short_controls": [_short(row) for row in _CONTROLS],
 }

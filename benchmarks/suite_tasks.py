@@ -6,6 +6,7 @@ import gymnasium as gym
 
 from benchmarks import practical_tasks as practical
 from benchmarks.lamps import Lamps
+from lambda_discrepancy.agent.settings import suites
 
 
 class Task(NamedTuple):
@@ -37,40 +38,7 @@ VARIANTS = {
     **{f"bare_{name}": settings | _BARE for name, settings in _RECURRENT.items()},
 }
 
-# A GRU, and the best of 13 models: Morad et al. (2023), Table 3. Each is a run's best epoch in 15M steps.
-PUBLISHED = {
-    "AutoencodeEasy": (-0.283, -0.283),
-    "AutoencodeHard": (-0.456, -0.448),
-    "AutoencodeMedium": (-0.425, -0.42),
-    "BattleshipEasy": (-0.32, -0.226),
-    "ConcentrationEasy": (-0.039, 0.253),
-    "ConcentrationMedium": (-0.189, -0.157),
-    "CountRecallEasy": (0.177, 0.509),
-    "CountRecallHard": (-0.475, -0.47),
-    "CountRecallMedium": (-0.528, -0.519),
-    "HigherLowerEasy": (0.529, 0.529),
-    "HigherLowerHard": (0.506, 0.509),
-    "HigherLowerMedium": (0.511, 0.513),
-    "MineSweeperEasy": (0.693, 0.693),
-    "MineSweeperMedium": (-0.006, 0.018),
-    "MultiarmedBanditEasy": (0.619, 0.631),
-    "MultiarmedBanditHard": (0.516, 0.574),
-    "MultiarmedBanditMedium": (0.538, 0.598),
-    "NoisyPositionOnlyCartPoleEasy": (0.995, 0.995),
-    "NoisyPositionOnlyCartPoleHard": (0.39, 0.404),
-    "NoisyPositionOnlyCartPoleMedium": (0.642, 0.659),
-    "NoisyPositionOnlyPendulumEasy": (0.894, 0.894),
-    "PositionOnlyCartPoleEasy": (1, 1),
-    "PositionOnlyCartPoleHard": (1, 1),
-    "PositionOnlyCartPoleMedium": (1, 1),
-    "PositionOnlyPendulumEasy": (0.913, 0.913),
-    "RepeatFirstEasy": (1, 1),
-    "RepeatFirstHard": (0.94, 0.969),
-    "RepeatFirstMedium": (1, 1),
-    "RepeatPreviousEasy": (1, 1),
-    "RepeatPreviousHard": (-0.428, 0.191),
-    "RepeatPreviousMedium": (-0.315, 0.789),
-}
+PUBLISHED = suites.POPGYM
 _POPGYM_TUNING = {
     "AutoencodeEasy",
     "BattleshipEasy",
@@ -86,16 +54,13 @@ _POPGYM_TUNING = {
     "RepeatPreviousMedium",
 }
 _POPGYM = [
-    Task(name, f"popgym-{name}-v0", name in _POPGYM_TUNING, against=f"GRU {gru}, best of 13 {best}")
-    for name, (gru, best) in PUBLISHED.items()
+    Task(name, env, name in _POPGYM_TUNING, suites.SCALES[env], f"GRU {gru}, best of 13 {best}")
+    for env, (name, (gru, best)) in zip(suites.SUITES["popgym"], PUBLISHED.items(), strict=True)
 ]
 
-# These scales are round figures for a poor and a good policy. They only let tasks be averaged.
 _WHOLE = [
-    Task("HalfCheetah", "HalfCheetah-v5", True, (-300, 3000)),
-    Task("Pendulum", "Pendulum-v1", True, (-1200, -150)),
-    Task("Hopper", "Hopper-v5", False, (0, 3000)),
-    Task("Walker2d", "Walker2d-v5", False, (0, 3000)),
+    Task(env.partition("-")[0], env, env in ("HalfCheetah-v5", "Pendulum-v1"), scale)
+    for env, scale in suites.CONTROL.items()
 ]
 _MASKED = [task._replace(name=f"{task.name}_positions", wrap=("positions",)) for task in _WHOLE]
 _FULLY_OBSERVED = [
@@ -124,8 +89,8 @@ _MINIGRID = [
     Task("DoorKey-5x5", "MiniGrid-DoorKey-5x5-v0", False),
 ]
 _PAPER = [
-    Task("battleship_10", "battleship_10", True, (0, 35), "bar 35, goal 48"),
-    Task("pocman", "pocman", False, (0, 2550), "bar 2,550, goal 2,750"),
+    Task("battleship_10", "battleship_10", True, suites.SCALES["battleship_10"], "bar 35, goal 48"),
+    Task("pocman", "pocman", False, suites.SCALES["pocman"], "bar 2,550, goal 2,750"),
 ]
 
 GROUPS = {

@@ -17,7 +17,7 @@ from lambda_discrepancy.agent.study import jobs
 from tests.support import ROOT, curves
 
 FLAGS = {
-    train: """vary
+    train: """vary suite
         list-envs run-dir resume env env-kwargs wrap agent preset total-steps seed seeds num-envs
         rollout-steps epochs minibatches hidden-size encoder core heads previous-action no-previous-action
         lambdas ld-weight gae-lambda lr entropy-coef gamma clip clip-value no-clip-value value-coef

@@ -16,7 +16,8 @@ from lambda_discrepancy.envs.suites import known_names
 from ..settings.chain import Layer, overlay, split
 from ..settings.config import Config, Runtime, Scheduling
 from ..settings.files import LISTS, as_toml, is_single_run, read_settings, without_lists_of_one
-from ..settings.variation import Variation
+from ..settings.suites import SUITES
+from ..settings.variation import Variation, separate
 from .common import Parser, short_errors, stdout_to_stderr
 from .flags import add_flags, command
 
@@ -41,7 +42,7 @@ def build_parser() -> Parser:
         usage="%(prog)s --env ENV ... [flags]  |  --resume DIR [flags]  |  --rerun-best DIR  |  --list-envs",
         examples=_EXAMPLES,
     )
-    parser.add_argument("--list-envs", action="store_true", help="list the environments' names and exit")
+    parser.add_argument("--list-envs", action="store_true", help="list the environments and suites, and exit")
     parser.add_argument(
         "--config", metavar="FILE", help="settings in TOML, or a run's config.json; flags win"
     )
@@ -77,7 +78,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with short_errors():
         flags = vars(build_parser().parse(argv))
         if flags.pop("list_envs"):
-            print("\n".join(known_names()), flush=True)
+            suites = [f"--suite {name}: {' '.join(tasks)}" for name, tasks in SUITES.items()]
+            print("\n".join(known_names() + suites), flush=True)
             return
         if "env_kwargs" in flags:
             flags["env_kwargs"] = parse_kwargs(flags["env_kwargs"])
@@ -141,7 +143,8 @@ def _resolved(file: Layer, flags: Layer, folder: Path | None, single: bool) -> L
     from ..run.launch import resolve
     from ..study.plan import place
 
-    given, how, where, variation = split(overlay(file, flags), Config, Runtime, Scheduling, Variation)
+    plain_file, plain_flags, axes = separate(file, flags)
+    given, how, where = split(overlay(plain_file, plain_flags), Config, Runtime, Scheduling)
     if single:
         with stdout_to_stderr():
             return vars(resolve(given | how)[0]) | how
@@ -149,7 +152,7 @@ def _resolved(file: Layer, flags: Layer, folder: Path | None, single: bool) -> L
     first, *others = configs = [vars(arm.config) for arm in arms]
     settings = {name: value for name, value in given.items() if all(name in arm.named for arm in arms)}
     settings |= {name: value for name, value in first.items() if all(each[name] == value for each in others)}
-    settings |= variation
+    settings |= {"vary": axes} if axes else {}
     if [vars(arm.config) for arm in place(folder, settings, {})[1]] != configs:
         raise UsageError("these agents take different settings from the file. Print one --agent at a time.")
     return settings | how | where

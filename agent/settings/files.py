@@ -62,6 +62,7 @@ def _checked(name: str, value: Any, path: str | Path) -> Any:
         require_known([name], *kinds)
         field = fields_of(*kinds)[name]
         if name == "vary":
+            value = parse_kwargs(value) if isinstance(value, str) and value.startswith("{") else value
             read_axes(value)
             return value
         if name in LISTS and isinstance(value, list):

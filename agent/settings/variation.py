@@ -1,4 +1,4 @@
-"""`--vary`: from names and their values to the combinations that a study trains."""
+"""`--suite` and `--vary`: from names and values to the combinations that a study trains."""
 
 import itertools
 import json
@@ -14,6 +14,7 @@ from .chain import Layer
 from .config import GRID, Config, Runtime, Scheduling
 from .fields import Takes, checked, fields_of, flag, held_type, require_known, setting, settings_class
 from .parts import checked_names
+from .suites import SUITES
 
 OPTION = "env_kwargs."  # before the name of an environment's option
 Axes = dict[str, list[Any]]
@@ -23,8 +24,9 @@ _CONSTANTS = {"True": True, "False": False, "None": None}
 
 @settings_class
 class Variation:
-    """What a study compares, besides its agents and environments."""
+    """What a study compares."""
 
+    suite: str | None = setting(None, f"in place of --env, the tasks of {', '.join(SUITES)}", metavar="NAME")
     vary: Takes[Mapping[str, Any] | Sequence[str] | None, tuple[str, ...] | None] = setting(
         None,
         "train every combination of these values, as in core=gru,lstm env-kwargs.length=10,20",
@@ -34,7 +36,8 @@ class Variation:
 
 
 def separate(file: Layer, flags: Layer) -> tuple[Layer, Layer, Axes]:
-    """The two layers without `vary`, and its axes. Environments and agents join the flags as lists."""
+    """The two layers without `suite` and `vary`, and the axes. Environments and agents become lists."""
+    file, flags = _with_tasks(file), _with_tasks(flags)
     axes = read_axes((file | flags).get("vary"))
     given = {*flags, *(OPTION + key for key in flags.get("env_kwargs") or ())}
     for name in given & axes.keys():
@@ -45,6 +48,17 @@ def separate(file: Layer, flags: Layer) -> tuple[Layer, Layer, Axes]:
     flags = {name: value for name, value in flags.items() if name != "vary"}
     lists = {name: axes.pop(name) for name in ("env", "agent") if name in axes}
     return file, flags | lists, axes
+
+
+def _with_tasks(layer: Layer) -> Layer:
+    suite, rest = layer.get("suite"), {name: value for name, value in layer.items() if name != "suite"}
+    if suite is None:
+        return rest
+    if str(suite) not in SUITES:
+        raise UsageError(f"unknown suite {suite!r}. Choose from {', '.join(SUITES)}.")
+    if "env" in layer:
+        raise UsageError("--suite stands in place of --env. Drop one of the two.")
+    return rest | {"env": list(SUITES[suite])}
 
 
 def combinations(axes: Axes) -> Iterator[Layer]:
