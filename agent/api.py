@@ -25,12 +25,14 @@ from .study.finding import checkpoints_in, find_member
 from .study.jobs import is_study
 from .study.launch import StudyResult, start_study
 from .study.options import FILES, Outputs
+from .tuning.search import TuneResult, run_search
 
 __all__ = [
     "Event",
     "Policy",
     "RunResult",
     "StudyResult",
+    "TuneResult",
     "discrepancy_loss",
     "evaluate",
     "lambda_returns",
@@ -39,6 +41,7 @@ __all__ = [
     "sampled_test",
     "study",
     "train",
+    "tune",
 ]
 
 
@@ -69,6 +72,14 @@ class _Resume(_Training):
 class _Study(Variation, Scheduling, _Training):
     env: EnvLike | Path | Sequence[EnvLike | Path] = field(default="", kw_only=False)  # type: ignore[assignment]
     agent: Agent | Sequence[Agent] = "ld"  # type: ignore[assignment]
+    run_dir: str | Path | None = None
+
+
+@settings_class
+class _Tune(Scheduling, _Training):
+    env: EnvLike | Path = field(default="", kw_only=False)
+    trials: int | None = field(default=None, kw_only=False)
+    space: dict[str, Any] | None = None
     run_dir: str | Path | None = None
 
 
@@ -156,6 +167,30 @@ def study(
     return result
 
 
+@takes(_Tune)
+def tune(
+    env: EnvLike | Path | None = None,
+    trials: int | None = None,
+    *,
+    space: dict[str, Any] | None = None,
+    run_dir: str | Path | None = None,
+    quiet: bool | None = None,
+    config: str | Path | None = None,
+    **keywords: Any,
+) -> TuneResult:
+    """Search for good settings, as `--tune` does, and write best.toml. Calling again goes on with a search.
+
+    `space` gives each setting a list of choices, or a range: {"low": 1e-4, "high": 1e-2, "scale": "log"}.
+    """
+    file = read_settings(config) | _given(run_dir=run_dir, quiet=quiet)
+    asked = {name: file.pop(name) for name in ("tune", "space") if name in file}
+    folder, quiet = _placing(file)
+    result = run_search(folder, file | asked, _given(env=env, tune=trials, space=space) | keywords, quiet)
+    if result.signal:
+        signal.raise_signal(result.signal)
+    return result
+
+
 @takes(_Evaluate)
 def evaluate(
     path: str | Path | Sequence[str | Path],
@@ -203,6 +238,8 @@ def _given(**keywords: Any) -> dict[str, Any]:
 
 def _placing(settings: dict[str, Any]) -> tuple[Path | None, bool]:
     """Takes the folder and `quiet` out of the settings."""
+    if settings.keys() & {"tune", "space"}:
+        raise UsageError("tune and space make a search. Call tune() for that.")
     folder = settings.pop("run_dir", None)
     return Path(folder) if folder else None, settings.pop("quiet", False)
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         Policy,
         RunResult,
         StudyResult,
+        TuneResult,
         discrepancy_loss,
         evaluate,
         lambda_returns,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         sampled_test,
         study,
         train,
+        tune,
     )
 
 __version__ = "0.2.0"
@@ -44,6 +46,7 @@ __all__ = [
     "RunError",
     "RunResult",
     "StudyResult",
+    "TuneResult",
     "UsageError",
     "apply_wraps",
     "discrepancy_loss",
@@ -58,6 +61,7 @@ __all__ = [
     "sampled_test",
     "study",
     "train",
+    "tune",
     "wrappers",
 ]
 

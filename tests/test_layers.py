@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import ROOT
 
-AGENT = "notices settings kernels models algorithm run evaluation exact detection study cli api"
+AGENT = "notices settings kernels models algorithm run evaluation exact detection study tuning cli api"
 LAYERS = ["envs", *(f"agent.{name}" for name in AGENT.split())]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -29,7 +29,7 @@ FLAGS = {
         first-horizon history-gain
         version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
         config print-config raw-history no-raw-history bonus-per-dimension no-bonus-per-dimension
-        normalize-images no-normalize-images grid no-grid""",
+        normalize-images no-normalize-images grid no-grid tune""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
         json plot csv video trace member parts env-kwargs wrap probe state-key export version""",
     analyze: """json seed plot policy lambdas gamma occupancy time-limit memory-bits seeds memory-steps
@@ -49,6 +49,7 @@ SIGNATURES = {
     "lambda_discrepancy:Policy.module": "self",
     "lambda_discrepancy:Policy.export": "self path",
     "lambda_discrepancy:study": "env agent run_dir quiet jobs part_size slurm",
+    "lambda_discrepancy:tune": "env trials",
     "lambda_discrepancy:lambda_returns": "rewards values next_values terminated truncated gamma lambdas",
     "lambda_discrepancy:discrepancy_loss": "values",
     "lambda_discrepancy.agent.exact.problem:Problem.from_pomdp": "model",

@@ -14,7 +14,7 @@ from lambda_discrepancy.envs.sources import parse_kwargs
 from lambda_discrepancy.envs.suites import known_names
 
 from ..settings.chain import Layer, overlay, split
-from ..settings.config import Config, Runtime, Scheduling
+from ..settings.config import Config, Runtime, Scheduling, Tuning
 from ..settings.files import LISTS, as_toml, is_single_run, read_settings, without_lists_of_one
 from ..settings.suites import SUITES
 from ..settings.variation import Variation, separate
@@ -29,6 +29,7 @@ _EXAMPLES = {
     "your own environment, scored as it learns": "--env maze.py:Maze --eval-every 20000",
     "a study of two agents and two rates": "--env tmaze_10 --agent ld rnn --lr 1e-3 3e-3 --seeds 10",
     "a study of any settings": "--env tmaze_10 --vary core=gru,lstm hidden-size=32,64 --seeds 10",
+    "a search for good settings": "--env maze.py:Maze --tune 24 --total-steps 300000",
     "a longer maze, from what a run has learnt": "--env tmaze_20 --init-from runs/short",
     "the settings of a run, on other seeds": "--config runs/short/config.json --seed 10",
     "more of the same run": "--resume runs/short --total-steps 1e6",
@@ -54,7 +55,10 @@ def build_parser() -> Parser:
         help="a new folder, or a study's to go on with (default: one under runs/)",
     )
     parser.add_argument(
-        "--resume", type=Path, metavar="DIR", help="continue this run or study, trusting its environment"
+        "--resume",
+        type=Path,
+        metavar="DIR",
+        help="continue this run, study or search, trusting its environment",
     )
     parser.add_argument(
         "--overwrite", action="store_true", default=argparse.SUPPRESS, help="replace the run in --run-dir"
@@ -62,6 +66,7 @@ def build_parser() -> Parser:
     more_help = dict.fromkeys(LISTS, "(several make a study)")
     add_flags(parser.add_argument_group("what is learnt"), Config, more_help, LISTS)
     add_flags(parser.add_argument_group("how it runs"), Runtime)
+    add_flags(parser.add_argument_group("tuning", "A config file's [space] says what to search."), Tuning)
     studies = parser.add_argument_group("studies", "Each flag up to --rerun-best makes a study of any run.")
     add_flags(studies, Variation)
     add_flags(studies, Scheduling)
@@ -95,7 +100,8 @@ def _carry_out(file: Layer, flags: Layer) -> None:
     from ..run.resources import TooLargeError
     from ..study.jobs import is_study
     from ..study.launch import start_study
-    from . import study
+    from ..tuning.record import is_search
+    from . import study, tune
 
     resumed, sweep, trust, printing = map(flags.pop, ("resume", "rerun_best", "trust_env", "print_config"))
     folder, overwrite, quiet = (
@@ -103,13 +109,19 @@ def _carry_out(file: Layer, flags: Layer) -> None:
     )
     folder = None if folder is None else Path(folder)
     settings = overlay(file, flags)
-    _, _, where, variation = split(settings, Config, Runtime, Scheduling, Variation)
-    scheduling = Scheduling(**where)
-    single = is_single_run(settings)
     if resumed and folder and folder.resolve() != resumed.resolve():
         raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
     if sum(map(bool, (resumed, sweep, printing))) > 1:
         raise UsageError("--resume, --rerun-best and --print-config contradict each other. Give one of them.")
+    if settings.keys() & {"tune", "space"} or is_search(resumed):
+        if sweep or overwrite or (resumed and not is_search(resumed)):
+            raise UsageError(
+                "--tune goes with neither --overwrite, --rerun-best nor --resume of a run or study."
+            )
+        return tune.carry_out(resumed or folder, file, flags, bool(resumed), printing, bool(quiet))
+    _, _, where, variation = split(settings, Config, Runtime, Scheduling, Variation)
+    scheduling = Scheduling(**where)
+    single = is_single_run(settings)
     if variation and (resumed or sweep):
         raise UsageError("to add to a study, repeat its first command with the new values and its --run-dir.")
     if overwrite and (sweep or resumed or is_study(folder) or not single):

@@ -282,6 +282,16 @@ class Scheduling:
 
 
 @settings_class
+class Tuning:
+    """A search for settings."""
+
+    tune: int | None = setting(None, "search for good settings with this many trials", "no search", 1, 10_000)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+@settings_class
 class EvaluationOptions:
     episodes: int = setting(100, "episodes per member", low=1, high=10**7)
     greedy: bool = setting(False, "take the likeliest action in place of a sample")

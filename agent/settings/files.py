@@ -9,7 +9,7 @@ from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.sources import parse_kwargs
 
 from .chain import Layer
-from .config import Config, Runtime, Scheduling
+from .config import Config, Runtime, Scheduling, Tuning
 from .fields import checked, fields_of, flag, require_known, setting, settings_class
 from .parts import checked_names
 from .upgrades import is_from_earlier_release, upgrade_settings
@@ -21,11 +21,12 @@ LISTS = ("env", "agent")
 
 @settings_class
 class _Placing:
-    """The keywords of `train` that are no settings."""
+    """The keywords that are no settings."""
 
     run_dir: str = setting("", "")
     overwrite: bool = setting(False, "")
     quiet: bool = setting(False, "")
+    space: dict[str, Any] = setting({}, "")
 
 
 def read_settings(path: str | Path | None) -> Layer:
@@ -57,7 +58,7 @@ def is_single_run(settings: Layer) -> bool:
 
 
 def _checked(name: str, value: Any, path: str | Path) -> Any:
-    kinds = (Config, Runtime, Scheduling, Variation, _Placing)
+    kinds = (Config, Runtime, Scheduling, Variation, Tuning, _Placing)
     try:
         require_known([name], *kinds)
         field = fields_of(*kinds)[name]

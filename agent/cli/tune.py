@@ -1,0 +1,55 @@
+"""`train.py` where it searches for settings."""
+
+from pathlib import Path
+
+from ..settings.chain import Layer
+from ..settings.files import as_toml
+from ..tuning.record import load_search
+from ..tuning.search import BEST, CONFIRMATION, TuneResult, described, plan_search, run_search
+from .common import stdout_to_stderr
+from .flags import command
+from .tables import estimate
+
+
+def carry_out(
+    folder: Path | None, file: Layer, flags: Layer, resumed: bool, printing: bool, quiet: bool
+) -> None:
+    if folder and resumed:
+        stored = load_search(folder)
+        file = stored.given | {"tune": stored.count, "space": stored.space} | file
+    if printing:
+        with stdout_to_stderr():
+            search = plan_search(file, flags)[0]
+        print(as_toml(search.defaults | {"tune": search.count}), "[space]", sep="\n\n")
+        for name, entry in search.space.items():
+            if isinstance(entry, list):
+                entry = ["none" if choice is None else choice for choice in entry]  # as TOML has no null
+            print(as_toml({name: entry}))
+        return
+    result = run_search(folder, file, flags, quiet)
+    print(_report(result), flush=True)
+    if result.signal:
+        raise SystemExit(128 + result.signal)
+
+
+def _report(result: TuneResult) -> str:
+    if not result.finished:
+        return f"Stopped and saved.\nResume:    {command('train', '--resume', result.folder)}"
+    lines = ["Every trial diverged before the end of a full run, or was pruned."]
+    if result.winner:
+        found = result.confirmation
+        lines = [
+            f"Best of {len(result.trials)}: trial {result.winner.number}, {described(result.winner.settings)}"
+        ]
+        lines.append(f"Mean return on {found['seeds']} fresh seeds, with 95% intervals:")
+        for side in ("winner", "defaults"):
+            lines.append(f"  {side:10}  {estimate(found[side]['mean'], found[side]['mean_interval'])}")
+        lines.append(f"  difference  {estimate(found['difference'], found['difference_interval'])}")
+    kept = "has the winner's settings" if result.best else "keeps the defaults, as no trial is clearly better"
+    lines.append(f"{result.folder / BEST} {kept}.")
+    lines.append(f"Train:     {command('train', '--config', result.folder / BEST, '--seed', 100)}")
+    if result.winner:
+        lines.append(
+            f"Curves:    {command('tensorboard', '--logdir', result.folder / CONFIRMATION / 'mean')}"
+        )
+    return "\n".join(lines)
