@@ -27,7 +27,7 @@ from lambda_discrepancy.agent.study import statistics
 
 Result = dict[str, Any]
 TIMED = "tmaze_10"
-TASKS = ("tmaze_15", "pocman", "CartPoleNoVel-v1")
+TASKS = ("tmaze_15", "pocman", "rocksample_5_5")
 ROWS = ("time", *TASKS)
 FIRST_FRESH_SEED = 100
 ONE_CORE: dict[str, Any] = {"device": "cpu", "threads": 1, "quiet": True}
@@ -110,14 +110,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=ROWS, help="`time` or environments (default: %(default)s)")
     parser.add_argument("--trials", type=int, default=24)
-    parser.add_argument("--steps", type=int, help="of a trial (default: 300,000 for `time`, else 50,000)")
+    parser.add_argument("--steps", type=int, help="of a trial (default: 300,000 for `time`, else 40,000)")
     parser.add_argument("--seeds", type=int, default=10, help="fresh ones for each set of settings")
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results" / "tuning.jsonl")
     parser.add_argument("--show", action="store_true", help="print what is stored, and train nothing")
     flags = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     for row in flags.rows:
-        env, steps = (TIMED, flags.steps or 300_000) if row == "time" else (row, flags.steps or 50_000)
+        env, steps = (TIMED, flags.steps or 300_000) if row == "time" else (row, flags.steps or 40_000)
         measure: Callable[[], Result] = partial(compare, env, flags.trials, steps, flags.seeds)
         if row == "time":
             measure = partial(time_search, flags.trials, steps)

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..settings.chain import Layer
 from ..settings.files import as_toml
 from ..tuning.record import load_search
-from ..tuning.search import BEST, CONFIRMATION, TuneResult, described, plan_search, run_search
+from ..tuning.search import BEST, CONFIRMATION, TuneResult, plan_search, run_search
 from .common import stdout_to_stderr
 from .flags import command
 from .tables import estimate
@@ -35,21 +35,17 @@ def carry_out(
 def _report(result: TuneResult) -> str:
     if not result.finished:
         return f"Stopped and saved.\nResume:    {command('train', '--resume', result.folder)}"
-    lines = ["Every trial diverged before the end of a full run, or was pruned."]
-    if result.winner:
-        found = result.confirmation
-        lines = [
-            f"Best of {len(result.trials)}: trial {result.winner.number}, {described(result.winner.settings)}"
-        ]
-        lines.append(f"Mean return on {found['seeds']} fresh seeds, with 95% intervals:")
-        for side in ("winner", "defaults"):
-            lines.append(f"  {side:10}  {estimate(found[side]['mean'], found[side]['mean_interval'])}")
-        lines.append(f"  difference  {estimate(found['difference'], found['difference_interval'])}")
-    kept = "has the winner's settings" if result.best else "keeps the defaults, as no trial is clearly better"
-    lines.append(f"{result.folder / BEST} {kept}.")
-    lines.append(f"Train:     {command('train', '--config', result.folder / BEST, '--seed', 100)}")
-    if result.winner:
-        lines.append(
-            f"Curves:    {command('tensorboard', '--logdir', result.folder / CONFIRMATION / 'mean')}"
-        )
+    best, means = result.folder / BEST, result.folder / CONFIRMATION / "mean"
+    if not result.winner:
+        return f"No trial came through a full run without diverging, so {best} keeps the defaults."
+    found = result.confirmation
+    lines = [f"Best of {len(result.trials)}: trial {result.winner.number}, {result.winner.label}"]
+    lines.append(f"Mean return on {found['seeds']} fresh seeds, with 95% intervals:")
+    for side in ("winner", "defaults"):
+        lines.append(f"  {side:10}  {estimate(found[side]['mean'], found[side]['mean_interval'])}")
+    lines.append(f"  difference  {estimate(found['difference'], found['difference_interval'])}")
+    kept = "has the winner's settings" if result.best else "keeps the defaults, which may be as good"
+    lines.append(f"{best} {kept}.")
+    lines.append(f"Train:     {command('train', '--config', best, '--seed', 100)}")
+    lines.append(f"Curves:    {command('tensorboard', '--logdir', means)}")
     return "\n".join(lines)

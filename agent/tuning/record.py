@@ -10,6 +10,7 @@ from lambda_discrepancy.envs.errors import UsageError
 from ..notices import brief
 from ..run.storage import write_atomically
 from ..settings.chain import Layer
+from ..settings.config import label
 from .space import Space, checked_space
 
 FILE = "search.json"
@@ -23,6 +24,10 @@ class Trial:
     state: Literal["waiting", "pruned", "promoted", "complete", "diverged"] = "waiting"
     short_score: float | None = None
     score: float | None = None
+
+    @property
+    def label(self) -> str:
+        return " ".join(label(name, value) for name, value in self.settings.items())
 
 
 @dataclass

@@ -15,7 +15,7 @@ from ..notices import notify
 from ..run import folders
 from ..run.storage import write_atomically
 from ..settings.chain import Layer, overlay, split
-from ..settings.config import GRID, Config, EvaluationOptions, Runtime, Scheduling, Tuning, label
+from ..settings.config import GRID, Config, EvaluationOptions, Runtime, Scheduling, Tuning
 from ..settings.files import as_toml
 from ..study import statistics
 from ..study.jobs import load_jobs
@@ -73,10 +73,6 @@ def run_search(folder: Path | None, file: Layer, flags: Layer, quiet: bool = Fal
             return TuneResult(held.shown, search.trials, signal=stop.args[0])
 
 
-def described(settings: Layer) -> str:
-    return " ".join(label(name, value) for name, value in settings.items())
-
-
 class _Tuner:
     def __init__(self, search: Search, given: Layer, held: folders.Held, stages: Stages) -> None:
         self.search, self.given, self.held, self.stages = search, given, held, stages
@@ -122,11 +118,12 @@ class _Tuner:
     def _tell(self, trial: Trial, score: float) -> None:
         if not math.isfinite(score):
             trial.state = "diverged"
-        self.say(f"  trial {trial.number:<3} {score:10.4g}  {trial.state:8}  {described(trial.settings)}")
+        self.say(f"  trial {trial.number:<3} {score:10.4g}  {trial.state:8}  {trial.label}")
 
     def _score(self, trials: list[Trial], stage: str, steps: int, seed: int) -> list[float]:
-        drawn = f"{len(self.search.trials)} of {self.search.count} drawn"
-        self.say(f"{stage} runs of {steps:,} steps for {len(trials)} trials ({drawn})")
+        self.say(
+            f"{stage} runs of {steps:,} steps, up to trial {len(self.search.trials)} of {self.search.count}"
+        )
         names, budget = _arm_names(self.search.trials, stage), {"total_steps": steps, "seed": seed}
         arms = [self._arm(names[trial.number], trial.settings, budget) for trial in trials]
         return [float(seeds.mean()) for seeds in self.stages.scores(self.held.path / TRIALS, arms)]

@@ -42,27 +42,27 @@ class Stages:
         for arm in arms:
             named[arm.name].append(arm)
         pooled = {name: _pooled(alike) for name, alike in named.items()}
-        with _progress(study, pooled, self.quiet), chdir("."):  # which an environment may change
+        with _progress(study, pooled, self.quiet), chdir("."):  # an environment may change the folder
             runtime = local.until(self.deadline, self.runtime)
             result = run_study(study, list(pooled.values()), runtime, self.scheduling, quiet=True)
-        # A job whose members have all diverged counts as failed, but it has finished.
         if failed := [job.name for job in result.unfinished if job.name in result.ending.failed]:
             raise RunError(f"these jobs of {study} failed, as shown above: {'; '.join(failed)}.")
+        if result.ending.failed:  # and yet finished
+            notify("note: the search goes on, as divergence only gives a trial a bad score.")
         if result.unfinished or result.ending.signal:
             raise Stopped(result.ending.signal)
         returns: dict[tuple[str, Any], float] = {}
         for job in result.jobs:
-            with chdir("."):
-                scores = self._returns(study / job.name, pooled[job.arm])
-            returns |= {
-                (job.arm, member): each for member, each in zip(job.config.members(), scores, strict=True)
-            }
+            scores = self._returns(study / job.name, pooled[job.arm])
+            for member, mean_return in zip(job.config.members(), scores, strict=True):
+                returns[job.arm, member] = mean_return
         return [np.array([returns[arm.name, member] for member in arm.config.members()]) for arm in arms]
 
     def _returns(self, run: Path, arm: Arm) -> list[float]:
         checkpoint = folders.load_newest(run, notify)[1]
         source = replace(checkpoint.source, objects=arm.source.objects)
-        records = score(replace(checkpoint, source=source), self.options)
+        with chdir("."):
+            records = score(replace(checkpoint, source=source), self.options)
         return [-math.inf if each["diverged"] else each["mean_return"] for each in records]
 
 
