@@ -44,9 +44,9 @@ class TuneResult:
 
 def plan_search(file: Layer, flags: Layer) -> tuple[Search, Layer, Runtime, Scheduling]:
     """The search, the settings with any objects among them, and how its jobs run."""
-    if (file | flags).get("vary"):
-        raise UsageError("--tune does not take --vary. List those values in its space.")
     settings = overlay(file, flags)
+    if settings.keys() & {"vary", "suite"}:
+        raise UsageError("--tune takes neither --vary nor --suite. Give one --env, and choices in its space.")
     space = settings.pop("space", None)
     given, how, where, asked = split(settings, Config, Runtime, Scheduling, Tuning)
     count, scheduling = Tuning(**asked).tune, Scheduling(**where)
