@@ -73,6 +73,7 @@ class _Study(Variation, Scheduling, _Training):
     env: EnvLike | Path | Sequence[EnvLike | Path] = field(default="", kw_only=False)  # type: ignore[assignment]
     agent: Agent | Sequence[Agent] = "ld"  # type: ignore[assignment]
     run_dir: str | Path | None = None
+    callback: Callback | None = None
 
 
 @settings_class
@@ -88,8 +89,12 @@ class _Evaluate(EvaluationOptions):
     path: str | Path | Sequence[str | Path] = field(kw_only=False)
     member: int | str = 0
     state_key: str = "state"
+    baseline: Any = None
     plot: str | Path | bool = False
     csv: str | Path | bool = False
+    markdown: str | Path | bool = False
+    latex: str | Path | bool = False
+    profile: str | Path | bool = False
     video: str | Path | bool = False
     trace: str | Path | bool = False
     probe: str | Path | bool = False
@@ -150,14 +155,18 @@ def study(
     jobs: int | None = None,
     part_size: int | None = None,
     slurm: Sequence[str] | None = None,
+    callback: Callback | None = None,
     config: str | Path | None = None,
     **keywords: Any,
 ) -> StudyResult:
-    """Train each agent on each environment, with `train`'s settings. Calling again trains what is missing."""
+    """Train each agent on each environment, with `train`'s settings. Calling again trains what is missing.
+
+    `callback` gets every job's events in this process, one at a time. It can stop the study as it can a run.
+    """
     file = read_settings(config) | _given(run_dir=run_dir, quiet=quiet)
     folder, quiet = _placing(file)
     given = _given(env=env, agent=agent, jobs=jobs, part_size=part_size, slurm=slurm) | keywords
-    result = start_study(folder, file, given, quiet)
+    result = start_study(folder, file, given, quiet, _checked(callback))
     if result.ending.signal:
         signal.raise_signal(result.ending.signal)
     if result.ending.failed:
@@ -197,11 +206,13 @@ def evaluate(
     *,
     member: int | str = 0,
     state_key: str = "state",
+    baseline: Any = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Score runs, checkpoints or studies. Takes `evaluate.py`'s flags, and returns its JSON object.
 
     A file's keyword, such as `plot` or `probe`, takes a path or True. For one run there is no comparison.
+    `baseline` is "random", or a class or object with `reset()` and `act(observation)`, or a list of those.
     """
     files = {name: file for name in FILES if (file := options.pop(name, None))}
     require_known(options, EvaluationOptions)
@@ -210,7 +221,8 @@ def evaluate(
     paths = [Path(each) for each in (path if isinstance(path, list | tuple) else [cast(Any, path)])]
     if not paths:
         raise UsageError("name a run, a checkpoint or a study to evaluate.")
-    evaluation = Evaluation(paths, EvaluationOptions(**options), Outputs(files, member, state_key), **objects)
+    outputs = Outputs(files, member, state_key)
+    evaluation = Evaluation(paths, EvaluationOptions(**options), outputs, baseline, **objects)
     summary = evaluation.score()
     evaluation.write()
     if len(paths) == 1 and not is_study(paths[0]):

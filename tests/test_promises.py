@@ -31,7 +31,8 @@ FLAGS = {
         config print-config raw-history no-raw-history bonus-per-dimension no-bonus-per-dimension
         normalize-images no-normalize-images grid no-grid tune""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
-        json plot csv video trace member parts env-kwargs wrap probe state-key export version""",
+        json plot csv video trace member parts env-kwargs wrap probe state-key export version
+        baseline markdown latex profile""",
     analyze: """json seed plot policy lambdas gamma occupancy time-limit memory-bits seeds memory-steps
         memory-form env env-kwargs wrap steps version run member test-memory trust-env""",
 }

@@ -20,6 +20,7 @@ _EXAMPLES = {
     "what the agent remembers": "runs/a --probe",
     "one member, for use elsewhere": "runs/a/best.pt --member seed=2 --export policy.onnx",
     "a comparison over seeds": "runs/a runs/b --plot --csv",
+    "a paper's table, with two baselines": "runs/study --baseline random rule.py:Rule --latex",
 }
 
 
@@ -37,6 +38,13 @@ def build_parser() -> Parser:
         help="a run means its newest, and a study all its runs",
     )
     add_flags(parser, EvaluationOptions)
+    parser.add_argument(
+        "--baseline",
+        nargs="+",
+        action="extend",
+        metavar="random|FILE.py:Name",
+        help="also score these on the same episodes; a class has reset() and act(observation)",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     for name, (what, default, _) in FILES.items():
         text = f"write {what} (default file: {default} in the run's or study's folder)"
@@ -53,7 +61,7 @@ def build_parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> None:
     with short_errors():
         flags = vars(build_parser().parse(argv))
-        paths, as_json = flags.pop("paths"), flags.pop("json")
+        paths, as_json, baseline = map(flags.pop, ("paths", "json", "baseline"))
         files = {name: file for name in FILES if (file := flags.pop(name))}
         outputs = Outputs(files, flags.pop("member"), flags.pop("state_key"))
         if "env_kwargs" in flags:
@@ -62,12 +70,13 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         from ..study.evaluation import Evaluation  # late, so that --help does not wait for torch
 
-        evaluation = Evaluation(paths, options, outputs)
         with stdout_to_stderr():
+            evaluation = Evaluation(paths, options, outputs, baseline)
             try:
                 evaluation.score()
             except (UsageError, EnvError) as error:
-                if as_json or files.keys() != {"export"} or flags.keys() - {"trust_env", "parts", "greedy"}:
+                scores_asked = as_json or baseline or flags.keys() - {"trust_env", "parts", "greedy"}
+                if scores_asked or files.keys() != {"export"}:
                     raise
                 notify(f"note: the export gets no score: {error}")  # it needs no environment
         try:

@@ -24,7 +24,7 @@ def resume(folder: Path, settings: Layer) -> None:
     moved = given.pop("env", None)
     for name in given:
         raise UsageError(
-            f"--resume continues a study as it is, so drop {flag(name)}. To add seeds, grid values, agents "
+            f"--resume continues a study as it is, so drop {flag(name)}. To add seeds, values, agents "
             "or environments, repeat its first command with them and the same --run-dir."
         )
     if moved:
@@ -75,7 +75,8 @@ def _report(result: StudyResult, scheduling: Scheduling) -> str:
                 lines.append(f"  {job.name:{width}}  {state if failed or job.steps(folder) else 'waiting'}")
     trust = ["--trust-env"] * any(job.source.imports or any(own_parts(job.config)) for job in result.jobs)
     lines.append(f"Curves:    {command('tensorboard', '--logdir', folder / means.FOLDER)}")
-    lines.append(f"Compare:   {command('evaluate', folder, *trust, '--plot', '--csv')}")
+    profile = ["--profile"] * (len({job.env for job in result.jobs}) > 1)
+    lines.append(f"Compare:   {command('evaluate', folder, *trust, '--plot', '--csv', *profile)}")
     if left:
         where = [] if scheduling.slurm is None else ["--slurm", *scheduling.slurm]
         lines.append(f"Resume:    {command('train', '--resume', folder, *where)}")

@@ -39,8 +39,12 @@ def _members(summary: Record) -> Iterator[str]:
         ]
         if len(members) > 1 and checkpoint == members[-1]["checkpoint"]:
             rows.append(row("overall", summary))
+        if checkpoint == members[-1]["checkpoint"]:
+            rows += [row(each["name"], each) for each in summary.get("baselines", ())]
+            rows += [_published(each, 1) for each in summary.get("published", ())]
         yield _aligned(rows)
     yield from (f"mean of info[{key!r}]: {value:.4g}" for key, value in summary["info"].items())
+    yield from (note for note in summary["notes"] if note.startswith("Published"))
 
 
 def _comparison(summary: Record) -> Iterator[str]:
@@ -48,20 +52,50 @@ def _comparison(summary: Record) -> Iterator[str]:
     for env, settings in groupby(summary["settings"], itemgetter("env")):
         yield f"{env}: return over {episodes} episodes per seed, with 95% intervals over seeds"
         rows = [["", "seeds", "mean", "interquartile mean"]]
-        for each in settings:
-            estimates = [estimate(each[name], each[f"{name}_interval"]) for name in ("mean", "iqm")]
-            rows.append([each["label"], str(len(each["seeds"])), *estimates])
+        for each in (*settings, *(each for each in summary.get("baselines", ()) if each["env"] == env)):
+            rows.append([each.get("label") or each["name"], str(len(each["seeds"])), *_estimates(each)])
+        rows += [_published(each, 2) for each in summary.get("published", ()) if each["env"] == env]
         yield _aligned(rows) + "\n"
         if pairs := [_pair(each) for each in summary["comparisons"] if each["env"] == env]:
             yield _aligned([["", "difference", "P(improvement)", "verdict"], *pairs]) + "\n"
+    if summary.get("aggregates"):
+        yield from _across_tasks(summary)
     yield from summary["notes"]
+
+
+def _across_tasks(summary: Record) -> Iterator[str]:
+    yield f"{len(summary['normalization'])} tasks: normalised score, with 95% stratified bootstrap intervals"
+    rows = [["", "mean", "interquartile mean"]]
+    rows += [[each["label"], *_estimates(each)] for each in summary["aggregates"]]
+    rows += [[name, f"{mean:.4g}", ""] for name, mean in summary["reference_means"].items()]
+    yield _aligned(rows) + "\n"
+    if pairs := [[_versus(each), _improvement(each)] for each in summary["aggregate_comparisons"]]:
+        yield _aligned([["", "P(improvement)"], *pairs]) + "\n"
+
+
+def _estimates(record: Record) -> list[str]:
+    return [estimate(record[name], record[f"{name}_interval"]) for name in ("mean", "iqm")]
+
+
+def _published(record: Record, column: int) -> list[str]:
+    row = [record["name"], "", "", ""]
+    row[column] = f"{record['mean_return']:.4g}"
+    return row
+
+
+def _versus(pair: Record) -> str:
+    return f"{pair['first']}  vs  {pair['second']}"
+
+
+def _improvement(pair: Record) -> str:
+    return estimate(pair["probability_of_improvement"], pair["probability_interval"], ".2f")
 
 
 def _pair(pair: Record) -> list[str]:
     return [
-        f"{pair['first']}  vs  {pair['second']}",
+        _versus(pair),
         estimate(pair["difference"], pair["difference_interval"]),
-        estimate(pair["probability_of_improvement"], pair["probability_interval"], ".2f"),
+        _improvement(pair),
         pair["verdict"].replace("_", " "),
     ]
 

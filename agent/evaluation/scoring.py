@@ -18,7 +18,11 @@ from ..settings.config import EvaluationOptions
 
 def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
     """One record per member."""
-    checkpoint = checkpoint.to_evaluate(options)
+    return score_prepared(checkpoint.to_evaluate(options), options)
+
+
+def score_prepared(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
+    """Of what `Checkpoint.to_evaluate` gave."""
     config, device = checkpoint.config, choose_device(options.device)
     found = probe(checkpoint.source)
     checkpoint.require_same_spaces(found)

@@ -44,6 +44,16 @@ def episode_cap(options: EvaluationOptions, longest_episode: int, time_limit: in
     return options.max_steps or max(SHORTEST_CAP, _CAP_OVER_LONGEST * longest_episode, limit)
 
 
+def episode_seeds(
+    source: EnvSource, found: Probe, members: Sequence[Any], options: EvaluationOptions
+) -> list[list[list[int]]]:
+    """`[rounds, M, N]`: members play N episodes side by side, and the last round may have some to spare."""
+    width = _width(source, found, len(members), options.episodes)
+    context = (Purpose.EVALUATION_ENVIRONMENTS, width, options.seed)
+    rounds = range(math.ceil(options.episodes / width))
+    return [[derive_seeds(member.seed, *context, index) for member in members] for index in rounds]
+
+
 def score_network(
     network: Network,
     members: Sequence[Any],
@@ -56,7 +66,8 @@ def score_network(
     """Each member's figures, on environments and random streams of its own. The network is only read."""
     device = network.heads.bias.device
     options = replace(options, max_steps=episode_cap(options, longest_episode, found.time_limit))
-    width = _width(source, found, len(members), options.episodes)
+    rounds = episode_seeds(source, found, members, options)
+    width = len(rounds[0][0])
     streams = [generator(member.seed, Purpose.EVALUATION_ACTIONS, options.seed) for member in members]
     gamma = torch.tensor([[member.gamma] for member in members], dtype=torch.float64, device=device)
     results: list[Tensor] = []
@@ -69,9 +80,8 @@ def score_network(
         closing(make_batch(source, found, len(members), width, device, seed=seed)) as batch,
         using_threads(threads, for_torch=True),
     ):
-        for index, left in enumerate(range(options.episodes, 0, -width)):
-            context = (Purpose.EVALUATION_ENVIRONMENTS, width, options.seed, index)
-            seeds = [derive_seeds(member.seed, *context) for member in members]
+        for index, seeds in enumerate(rounds):
+            left = options.episodes - index * width
             results.append(
                 _play(network, batch, seeds, streams, gamma, options, watch, index * width)[..., :left]
             )

@@ -1,31 +1,43 @@
 """The comparison of settings, as plain data."""
 
-import itertools
 import math
 from typing import Any
 
+import numpy as np
+
 from lambda_discrepancy.envs.errors import command_name
 
-from . import statistics
+from ..evaluation.scoring import summarize
+from . import aggregates, statistics
 from .groups import Group, Groups
-
-# With more settings than this on an environment, only the leader is set against the others.
-_ALL_PAIRS = 4
 
 
 def compare(groups: Groups) -> dict[str, Any]:
     settings: list[dict[str, Any]] = []
     comparisons = []
     by_env = groups.by_env()
+    baselines = [_baseline(*each) for each in groups.played()]
     for env, rivals in by_env.items():
         ranked = sorted(rivals, key=lambda group: -group.scores.mean())
         settings += map(_summary, ranked)
-        pairs = itertools.combinations(ranked, 2)
-        for first, second in itertools.islice(pairs, None if len(ranked) <= _ALL_PAIRS else len(ranked) - 1):
+        for first, second in statistics.pairs(ranked):
             # The scores chose the leader, so every pair counts as asked.
             contrast = statistics.contrast(first.scores, second.scores, math.comb(len(ranked), 2))
             comparisons.append({"env": env, "first": first.label, "second": second.label, **contrast})
-    notes = []
+        for each in (each for each in baselines if each["env"] == env):
+            asked = len(ranked) * len(groups.baselines)
+            contrast = statistics.contrast(ranked[0].scores, np.array(each["returns"]), asked)
+            comparisons.append({"env": env, "first": ranked[0].label, "second": each["name"], **contrast})
+    published = [each for rivals in by_env.values() for each in aggregates.published(rivals[0])]
+    result = {"settings": settings, "comparisons": comparisons}
+    result |= {name: each for name, each in (("baselines", baselines), ("published", published)) if each}
+    across = aggregates.across_tasks(by_env, baselines + published) if len(by_env) > 1 else {"notes": []}
+    sources = [f"Published: {source}." for source in dict.fromkeys(each["source"] for each in published)]
+    return result | across | {"notes": across["notes"] + sources + _caveats(groups, settings, comparisons)}
+
+
+def _caveats(groups: Groups, settings: list[dict[str, Any]], comparisons: list[dict[str, Any]]) -> list[str]:
+    notes, by_env = [], groups.by_env()
     fewest = min(len(setting["seeds"]) for setting in settings)
     if fewest < statistics.FEWEST_SEEDS:
         notes.append(
@@ -45,7 +57,16 @@ def compare(groups: Groups) -> dict[str, Any]:
             "The best of several settings owes part of its score to luck. "
             f"{command_name('train')} --rerun-best DIR trains it again on fresh seeds."
         )
-    return {"settings": settings, "comparisons": comparisons, "notes": notes}
+    return notes
+
+
+def _baseline(env: str, name: str, records: dict[int, Any]) -> dict[str, Any]:
+    """Its score on each seed's episodes counts as a seed."""
+    returns = [record["mean_return"] for record in records.values()]
+    means = summarize(list(records.values()), alike=True)
+    del means["members"], means["info"]
+    seeds = {"seeds": list(records), "returns": returns}
+    return {"name": name, "env": env, **means, **seeds, **statistics.describe(np.array(returns))}
 
 
 def _is_sweep(rivals: list[Group]) -> bool:
@@ -56,6 +77,7 @@ def _summary(group: Group) -> dict[str, Any]:
     return {
         "env": group.env,
         "label": group.label,
+        "shared_label": group.shared_label,
         "steps": group.steps,
         "seeds": sorted(group.seeds),
         "returns": group.scores.tolist(),

@@ -1,6 +1,9 @@
 """Learning curves, read back from the members' TensorBoard logs and drawn with bands over seeds."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,6 +22,7 @@ RETURN, DISCREPANCY = "episode/return", "discrepancy/mean_squared"
 MOST_CURVES = 10  # as many as there are colours
 MOST_ENVS = 40
 _POINTS = 100
+_DASHES = ("--", ":", "-.")
 
 
 def read_curves(logs: Path, steps: int) -> dict[str, np.ndarray]:
@@ -42,7 +46,7 @@ def align(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return binned[:, 0], binned[:, 1:]
 
 
-def draw(by_env: dict[str, list[Group]]) -> Figure:
+def draw(by_env: dict[str, list[Group]], baselines: Sequence[dict[str, Any]] = ()) -> Figure:
     """A row for each environment: the return and, where an agent has two heads, the discrepancy."""
     if len(by_env) > MOST_ENVS:
         raise UsageError(f"--plot draws up to {MOST_ENVS} environments. Name fewer runs.")
@@ -60,6 +64,9 @@ def draw(by_env: dict[str, list[Group]]) -> Figure:
             colours.clear()
         for group in (group for group in groups if group in shown):
             _draw_group(panels, group, f"C{colours.setdefault(group.label, len(colours))}")
+        for each, dashes in zip((each for each in baselines if each["env"] == env), itertools.cycle(_DASHES)):
+            label = caption(f"baseline {each['name']}")
+            panels[RETURN].axhline(each["mean_return"], color="0.2", linestyle=dashes, label=label)
         cut = f", the best {len(shown)} of {len(groups)} settings" * (len(shown) < len(groups))
         row.suptitle(caption(f"{env}{cut}: mean and 95% interval over seeds", 55 * len(tags)))
         for tag, panel in panels.items():
@@ -74,6 +81,24 @@ def draw(by_env: dict[str, list[Group]]) -> Figure:
             row.legend(handles=lines.values(), loc="outside lower center", ncols=columns, frameon=False)
     if not any(panel.lines for panel in figure.axes):
         raise UsageError("--plot has nothing to draw. It needs the TensorBoard logs beside the checkpoints.")
+    return figure
+
+
+def draw_profile(summary: dict[str, Any]) -> Figure:
+    if not (shown := summary.get("aggregates", [])[:MOST_CURVES]):
+        raise UsageError("--profile needs several tasks, and a setting that was trained on all of them.")
+    figure = Figure(figsize=(6.5, 4 + 0.2 * len(shown)), layout="constrained")
+    panel = figure.subplots()
+    for each in shown:
+        profile = each["profile"]
+        (line,) = panel.plot(profile["thresholds"], profile["shares"], label=caption(each["label"], 60))
+        if band := profile["band"]:
+            panel.fill_between(profile["thresholds"], *band, color=line.get_color(), alpha=0.2, linewidth=0)
+    cut = f", the best {len(shown)} settings" * (len(shown) < len(summary["aggregates"]))
+    title = f"{len(summary['normalization'])} tasks{cut}, with 95% bands"
+    panel.set(title=title, xlabel="normalised score τ", ylabel="share of seeds above τ")
+    panel.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", frameon=False)
     return figure
 
 

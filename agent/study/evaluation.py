@@ -9,6 +9,7 @@ from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 from lambda_discrepancy.envs.sources import source_for
 
 from ..evaluation import probing
+from ..evaluation.baselines import Baseline
 from ..evaluation.files import write_figure, write_file
 from ..evaluation.policy import Policy
 from ..evaluation.scoring import score, summarize
@@ -21,22 +22,33 @@ from .groups import Groups
 from .jobs import is_study
 from .options import FILES, Outputs
 from .spreadsheet import to_csv
+from .typesetting import to_latex, to_markdown
 
 _OF_ONE_MEMBER = ("video", "trace", "probe", "export")
+_TABLES = {"csv": to_csv, "markdown": to_markdown, "latex": to_latex}
 
 
 class Evaluation:
     """A file that cannot be made costs neither the scores nor the other files: `write` raises at its end."""
 
     def __init__(
-        self, paths: list[Path], options: EvaluationOptions, outputs: Outputs, **objects: Any
+        self,
+        paths: list[Path],
+        options: EvaluationOptions,
+        outputs: Outputs,
+        baseline: Any = None,
+        **objects: Any,
     ) -> None:
         """`objects` are an `env` or a `wrap` from Python."""
         self.options, self.outputs, self.paths = options, outputs, paths
         self.checkpoints: Iterable[tuple[Path, Checkpoint]] = (
             (path, _with_objects(checkpoint, **objects)) for path, checkpoint in checkpoints_in(paths)
         )
-        self.groups = Groups(options)
+        given = baseline if isinstance(baseline, list | tuple) else [baseline]
+        baselines = [Baseline(each) for each in given if each is not None]
+        if len({each.name for each in baselines}) < len(baselines):
+            raise UsageError("--baseline needs classes with different names.")
+        self.groups = Groups(options, baselines)
         self.summary: dict[str, Any] = {}
         self.one_setting = False
         self.chosen: list[Chosen] = []
@@ -55,7 +67,7 @@ class Evaluation:
         alike = len(compared["settings"]) == 1 and not groups.repeats
         self.one_setting = alike and not any(map(is_study, self.paths))
         self.summary = summarize(groups.members, alike) | compared
-        if capped := self.summary["capped_episodes"]:
+        if capped := sum(each["capped_episodes"] for each in (self.summary, *compared.get("baselines", ()))):
             notify(f"note: {capped} episodes were capped, and count as they stood. --max-steps sets the cap.")
         return self.summary
 
@@ -80,12 +92,15 @@ class Evaluation:
             raise type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))
 
     def _write_comparison(self, name: str, file: Path) -> None:
-        if name == "csv":
-            write_file(file, to_csv(self.summary))
-        else:
-            from . import curves  # late, as scores alone need no matplotlib
+        if name in _TABLES:
+            write_file(file, _TABLES[name](self.summary))
+            return
+        from . import curves  # late, as scores alone need no matplotlib
 
-            write_figure(file, curves.draw(self.groups.by_env()))
+        if name == "profile":
+            write_figure(file, curves.draw_profile(self.summary))
+        else:
+            write_figure(file, curves.draw(self.groups.by_env(), self.summary.get("baselines", ())))
 
     def _write_member(self, name: str, chosen: Chosen, file: Path) -> None:
         from ..evaluation import pictures, probe_picture

@@ -1,7 +1,8 @@
 """Scored members, gathered by environment and setting. Only seeds of one setting ever share a group."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from lambda_discrepancy.envs.sources import EnvSource
 
-from ..evaluation.scoring import score
+from ..evaluation.baselines import Baseline
+from ..evaluation.scoring import score_prepared
 from ..run.checkpoint import Checkpoint
 from ..settings.chain import AGENTS
 from ..settings.config import Config, EvaluationOptions
@@ -33,9 +35,11 @@ class Group:
     config: Config  # with one value for each axis of the grid
     source: EnvSource
     steps: int | None  # None for best.pt, where each member has its own
+    scored: EnvSource  # which an evaluation's options may have changed
     seeds: dict[int, Seed] = field(default_factory=dict)
     env: str = ""
     label: str = ""
+    shared_label: str = ""  # the same on every task, although recipes and presets differ between tasks
 
     @property
     def scores(self) -> np.ndarray:
@@ -51,22 +55,28 @@ class Group:
 
 
 class Groups:
-    def __init__(self, options: EvaluationOptions) -> None:
-        self.options = options
+    def __init__(self, options: EvaluationOptions, baselines: Sequence[Baseline] = ()) -> None:
+        self.options, self.baselines = options, baselines
         self.members: list[dict[str, Any]] = []
         self.repeats = 0  # members left out, as their group has that seed already
         self._by_env: dict[str, dict[str, Group]] = {}
+        self._played: dict[tuple[str, str], dict[int, Any]] = defaultdict(dict)  # by environment and baseline
 
     def add(self, path: Path, checkpoint: Checkpoint) -> None:
         config, source = checkpoint.config, checkpoint.source
         env = json.dumps([source.model or source.name, source.kwargs, source.wraps], sort_keys=True)
         # A job that wholly diverged stopped early. Set apart, it would flatter its setting's other seeds.
         steps = config.updates * config.steps_per_update if has_finished(checkpoint) else checkpoint.steps[0]
-        records = score(checkpoint, self.options)
+        prepared = checkpoint.to_evaluate(self.options)
+        for baseline in self.baselines:  # first, so that a faulty one costs no wait
+            played = self._played[env, baseline.name]
+            if new := {member.seed for member in config.members()} - played.keys():
+                played |= baseline.score(prepared, self.options, new)
+        records = score_prepared(prepared, self.options)
         for member, record in zip(config.members(), records, strict=True):
             self.members.append({"checkpoint": str(path), **record})
             alone = replace(config, **asdict(member), seeds=1)
-            group = Group(alone, source, steps if checkpoint.training else None)
+            group = Group(alone, source, steps if checkpoint.training else None, prepared.source)
             group = self._by_env.setdefault(env, {}).setdefault(repr((group.settings, group.steps)), group)
             self.repeats += member.seed in group.seeds
             group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"]))
@@ -84,7 +94,27 @@ class Groups:
             for group, label in zip(groups, _labels(groups), strict=True):
                 group.env, group.label = env, label
             named[env] = groups
+        _share_labels(list(named.values()))
         return named
+
+    def played(self) -> Iterator[tuple[str, str, dict[int, Any]]]:
+        """Each environment's name, each baseline's, and its record on each seed's episodes."""
+        names = dict(zip(self._by_env, self.by_env(), strict=True))
+        for (env, baseline), records in self._played.items():
+            yield names[env], baseline, dict(sorted(records.items()))
+
+
+def _share_labels(tasks: list[list[Group]]) -> None:
+    """Across tasks, a setting is known by what sets it apart from the others of its agent."""
+    alike = defaultdict(list)
+    for groups in tasks:
+        for agent in {group.config.agent for group in groups}:
+            own = [group for group in groups if group.config.agent == agent]
+            for group, label in zip(own, _labels(own), strict=True):
+                alike[label].append(group)
+    for label, groups in alike.items():
+        for group in groups:
+            group.shared_label = group.label if len({each.label for each in groups}) == 1 else label
 
 
 def _changes(options: EvaluationOptions) -> Iterator[str]:

@@ -13,7 +13,7 @@ from ..notices import brief
 from ..run import folders, launch
 from ..run.checkpoint import Checkpoint
 from ..run.folders import MANIFEST
-from ..run.loop import Outcome
+from ..run.loop import Callback, Outcome
 from ..run.storage import FORMAT, DamagedError, write_atomically
 from ..settings.config import Config, Runtime
 from ..settings.fields import flag, require_known
@@ -72,7 +72,7 @@ class Job:
                 )
         return has_finished(dataclasses.replace(checkpoint, config=self.config))
 
-    def train(self, study: Path, runtime: Runtime) -> Outcome:
+    def train(self, study: Path, runtime: Runtime, callback: Callback | None = None) -> Outcome:
         # A job may start long after its study, and then imports the files as they are.
         code = fingerprints.take(self.env, self.config, self.source)
         fingerprints.require_same(study, fingerprints.load(study), fingerprints.of_files(code))
@@ -82,10 +82,11 @@ class Job:
             if self.in_file or self.source.needs_objects:  # which may have moved, or are not stored
                 given["env"], *given["wrap"] = self.source.parts()
             try:
-                return launch.resume(folder, given, self.quiet)
+                return launch.resume(folder, given, self.quiet, callback)
             except DamagedError as error:
                 raise UsageError(f"{error} To train this job afresh, delete {folder}.") from None
-        return launch.start(settings_of(self.config) | asdict(runtime), folder, self.quiet, self.source)
+        settings = settings_of(self.config) | asdict(runtime)
+        return launch.start(settings, folder, self.quiet, self.source, callback)
 
 
 def settings_of(config: Config) -> dict[str, Any]:

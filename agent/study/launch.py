@@ -12,6 +12,7 @@ from lambda_discrepancy.envs.errors import UsageError
 
 from ..notices import notify
 from ..run import folders
+from ..run.loop import Callback
 from ..settings.chain import Layer, split
 from ..settings.config import Config, Runtime, Scheduling
 from ..settings.variation import Variation
@@ -37,14 +38,21 @@ class StudyResult:
         return f"StudyResult(folder={self.folder!r}, finished={self.finished})"
 
 
-def start_study(folder: Path | None, file: Layer, flags: Layer, quiet: bool = False) -> StudyResult:
+def start_study(
+    folder: Path | None, file: Layer, flags: Layer, quiet: bool = False, callback: Callback | None = None
+) -> StudyResult:
     _, how, where, _ = split(file | flags, Config, Runtime, Scheduling, Variation)
     runtime, scheduling = Runtime(**how), Scheduling(**where)
-    return run_study(*plan.place(folder, file, flags), runtime, scheduling, quiet)
+    return run_study(*plan.place(folder, file, flags), runtime, scheduling, quiet, callback)
 
 
 def run_study(
-    folder: Path, arms: list[Arm] | None, runtime: Runtime, scheduling: Scheduling, quiet: bool = False
+    folder: Path,
+    arms: list[Arm] | None,
+    runtime: Runtime,
+    scheduling: Scheduling,
+    quiet: bool = False,
+    callback: Callback | None = None,
 ) -> StudyResult:
     """Train the arms, or with None all that the folder lists."""
     deadline = math.inf if runtime.max_minutes is None else time.monotonic() + 60 * runtime.max_minutes
@@ -52,6 +60,8 @@ def run_study(
     if scheduling.slurm is not None:
         if any(arm.source.needs_objects or "__main__:" in repr(arm.config) for arm in arms or ()):
             raise UsageError("a Slurm job cannot be given Python objects. Name each as FILE.py:Name.")
+        if callback:
+            raise UsageError("a Slurm job cannot reach a callback in this process. Drop one of the two.")
         slurm.check(folder, runtime, scheduling)
     if not is_study(folder):
         folders.require_unused(folder, folders.MANIFEST)
@@ -85,14 +95,14 @@ def run_study(
             )
         devices, _ = local.find_slots(runtime, scheduling.jobs, max(job.memory for job in pending))
         with Means(folder, everything).following():
-            ending = local.train_jobs(folder, pending, runtime, devices, deadline)
-        again = everything if ending.signal else _halved(folder, everything, ending)
+            ending = local.train_jobs(folder, pending, runtime, devices, deadline, callback)
+        again = everything if ending.signal or ending.dismissed else _halved(folder, everything, ending)
         if again == everything:
             unfinished = [job for job in pending if not job.is_finished(folder)]
             return StudyResult(held.shown, jobs, unfinished, ending)
         save_jobs(folder, again)
     notify("note: trying again in smaller jobs.")
-    return run_study(folder, arms, local.until(deadline, runtime), scheduling, quiet)
+    return run_study(folder, arms, local.until(deadline, runtime), scheduling, quiet, callback)
 
 
 def _halved(folder: Path, jobs: list[Job], ending: local.Ending) -> list[Job]:

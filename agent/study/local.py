@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,9 +21,11 @@ import gymnasium as gym
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from lambda_discrepancy.envs.contract import FAILURES
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 
 from ..notices import notify
+from ..run.loop import Callback, Event
 from ..run.resources import OutOfMemoryError, TooLargeError, available_memory, choose_device
 from ..run.signals import StopRequest
 from ..settings.config import Runtime
@@ -41,9 +44,28 @@ _CHILD = "import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); pickle.l
 class Ending:
     signal: int | None = None
     failed: dict[str, int] = field(default_factory=dict)  # each job's exit status
+    dismissed: bool = False  # by the callback
 
     def lacked_memory(self, job: Job) -> bool:
         return self.failed.get(job.name) == _NO_MEMORY
+
+
+class _Listener:
+    """A study's callback, for one job at a time. Once it has returned False or raised, every job stops."""
+
+    def __init__(self, callback: Callback | None) -> None:
+        self.callback, self.lock, self.dismissed = callback, threading.Lock(), False
+        self.error: BaseException | None = None
+
+    def __call__(self, event: Event) -> bool:
+        with self.lock:
+            try:
+                if self.callback and not self.dismissed:
+                    answer = self.callback(event)
+                    self.dismissed = answer is not None and not answer
+            except FAILURES as error:  # which is raised again once the jobs have saved
+                self.error, self.dismissed = error, True
+        return not self.dismissed
 
 
 def find_slots(runtime: Runtime, count: int | None, largest: int) -> tuple[list[str], int]:
@@ -72,20 +94,30 @@ def _capacity(device: torch.device) -> int:
     return available_memory(device)
 
 
-def train_jobs(study: Path, jobs: list[Job], runtime: Runtime, devices: list[str], deadline: float) -> Ending:
+def train_jobs(
+    study: Path,
+    jobs: list[Job],
+    runtime: Runtime,
+    devices: list[str],
+    deadline: float,
+    callback: Callback | None = None,
+) -> Ending:
     """Until all have ended, the deadline has passed, or a signal comes. A job that fails stops no other."""
     ending, free = Ending(), devices[: len(jobs)]
-    slots, stop = len(free), StopRequest()
+    slots, stop, listener = len(free), StopRequest(), _Listener(callback)
     threads = max(1, torch.get_num_threads() // slots)
 
     def start(index: int, job: Job) -> None:
-        if stop.received or ending.signal or (index >= slots and time.monotonic() >= deadline):
+        late = index >= slots and time.monotonic() >= deadline
+        if stop.received or ending.signal or listener.dismissed or late:
             return
         if slots == 1 and not job.quiet:
             notify(f"job {index + 1} of {len(jobs)}: {job.name}")
         device = free.pop()
         train = partial(attempt, study, job, replace(runtime, device=device), deadline)
-        status, ending.signal = train() if slots == 1 else (_apart(job, train, threads, stop), None)
+        status, ending.signal = (
+            train(listener) if slots == 1 else (_apart(job, train, threads, stop, listener), None)
+        )
         free.append(device)
         if status:
             ending.failed[job.name] = status
@@ -93,16 +125,20 @@ def train_jobs(study: Path, jobs: list[Job], runtime: Runtime, devices: list[str
     if slots == 1:
         for index, job in enumerate(jobs):
             start(index, job)
-        return ending
-    with stop, ThreadPoolExecutor(slots) as pool:
-        list(pool.map(start, range(len(jobs)), jobs))
-    return replace(ending, signal=stop.received)
+    else:
+        with stop, ThreadPoolExecutor(slots) as pool:
+            list(pool.map(start, range(len(jobs)), jobs))
+    if listener.error:
+        raise listener.error
+    return replace(ending, signal=ending.signal or stop.received, dismissed=listener.dismissed)
 
 
-def attempt(study: Path, job: Job, runtime: Runtime, deadline: float = math.inf) -> tuple[int, int | None]:
+def attempt(
+    study: Path, job: Job, runtime: Runtime, deadline: float = math.inf, callback: Callback | None = None
+) -> tuple[int, int | None]:
     """Train a job. Returns its exit status, and the signal that stopped it."""
     try:
-        return 0, job.train(study, until(deadline, runtime)).signal
+        return 0, job.train(study, until(deadline, runtime), callback).signal
     except KeyboardInterrupt:  # before its first update
         return 0, signal.SIGINT
     except (UsageError, EnvError, RunError) as error:
@@ -115,17 +151,22 @@ def until(deadline: float, runtime: Runtime) -> Runtime:
     return runtime if deadline == math.inf else replace(runtime, max_minutes=minutes)
 
 
-def _apart(job: Job, train: Callable[[], Any], threads: int, stop: StopRequest) -> int:
+def _apart(job: Job, train: Callable[..., Any], threads: int, stop: StopRequest, listener: _Listener) -> int:
     """Train in a new process, as neither CUDA nor OpenMP survives a fork. Returns its exit status."""
     # The ids and classes that this process was given from Python, and that the job uses.
     specs = {name: spec for name, spec in gym.registry.items() if name == job.source.name}
     classes = {name: given_classes[name] for name in own_parts(job.config) if name in given_classes}
-    work = partial(_work, train, specs, classes, threads)
+    here, there = Pipe()  # for events and the callback's answers
+    work = partial(_work, train, specs, classes, threads, there.fileno() if listener.callback else None)
     request = pickle.dumps(sys.path) + pickle.dumps(CloudpickleWrapper(work))
     # The child inherits the mask, so that Ctrl-C reaches it only through this process.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     command, pipe = [sys.executable, "-P", "-u", "-c", _CHILD], subprocess.PIPE
-    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+    child = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, pass_fds=[there.fileno()]
+    )
+    there.close()
+    threading.Thread(target=_answer, args=(here, listener), daemon=True).start()
     relay = threading.Thread(target=_relay, args=(job.name, child.stdout), daemon=True)
     relay.start()
     assert child.stdin
@@ -143,6 +184,19 @@ def _apart(job: Job, train: Callable[[], Any], threads: int, stop: StopRequest) 
     return status
 
 
+def _answer(job: Connection, listener: _Listener) -> None:
+    with job, suppress(EOFError, OSError):  # once the job has ended
+        while True:
+            job.send(listener(job.recv()))
+
+
+def _ask(parent: Connection, event: Event) -> bool:
+    with suppress(EOFError, OSError):
+        parent.send(event)
+        return bool(parent.recv())
+    return False  # the parent has gone
+
+
 def _relay(name: str, output: IO[bytes]) -> None:
     with output:
         for line in output:
@@ -150,12 +204,14 @@ def _relay(name: str, output: IO[bytes]) -> None:
                 notify(f"{name}: {line.decode(errors='replace').rstrip()}")
 
 
-def _work(train: Callable[[], Any], specs: dict[str, Any], classes: dict[str, type], threads: int) -> None:
+def _work(
+    train: Callable[..., Any], specs: dict[str, Any], classes: dict[str, type], threads: int, pipe: int | None
+) -> None:
     gym.registry.update(specs)
     given_classes.update(classes)
     torch.set_num_threads(threads)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    raise SystemExit(train()[0])
+    raise SystemExit(train(None if pipe is None else partial(_ask, Connection(pipe)))[0])
 
 
 def _stop_with_parent() -> None:

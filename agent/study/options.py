@@ -12,6 +12,9 @@ _PICTURES = (".png", ".svg", ".pdf")
 FILES = {
     "plot": ("the learning curves, with bands over seeds", "curves.png", _PICTURES),
     "csv": ("the comparison, a row per setting", "comparison.csv", None),
+    "markdown": ("a table of tasks and settings", "comparison.md", (".md", ".markdown", ".txt")),
+    "latex": ("that table for a paper", "comparison.tex", (".tex", ".txt")),
+    "profile": ("the performance profile across tasks", "profile.png", _PICTURES),
     "video": ("a GIF of one episode", "video.gif", (".gif",)),
     "trace": ("the value heads along one episode", "trace.png", _PICTURES),
     "probe": ("the true state as decoded from the memory, and score that", "probe.png", _PICTURES),

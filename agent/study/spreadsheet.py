@@ -6,22 +6,34 @@ from typing import Any
 
 
 def to_csv(comparison: dict[str, Any]) -> bytes:
-    """A row per setting, with how the leader on its environment stands to it."""
+    """A row per setting, baseline, published score and aggregate, with how its leader stands to it."""
+    across = f"{len(comparison.get('normalization', ()))} tasks, normalised"
+    records = [
+        *comparison["settings"],
+        *(each | {"label": each["name"]} for each in comparison.get("baselines", ())),
+        *(
+            each | {"label": each["name"], "mean": each["mean_return"]}
+            for each in comparison.get("published", ())
+        ),
+        *(each | {"env": across} for each in comparison.get("aggregates", ())),
+    ]
+    compared = comparison["comparisons"] + comparison.get("aggregate_comparisons", [])
+    pairs = {(each.get("env", across), each["first"], each["second"]): each for each in compared}
     rows = []
     leaders: dict[str, str] = {}
-    pairs = {(each["env"], each["first"], each["second"]): each for each in comparison["comparisons"]}
-    for setting in comparison["settings"]:
-        env, label = setting["env"], setting["label"]
+    for record in records:
+        env, label = record["env"], record["label"]
         pair = pairs.get((env, leaders.setdefault(env, label), label), {})
-        row = {"env": env, "label": label, "steps": setting["steps"], "seeds": len(setting["seeds"])}
+        seeds = len(record.get("seeds", ())) or None
+        row = {"env": env, "label": label, "steps": record.get("steps"), "seeds": seeds}
         for name, value, interval in (
-            *((name, setting[name], setting[f"{name}_interval"]) for name in ("mean", "iqm")),
+            *((name, record.get(name), record.get(f"{name}_interval")) for name in ("mean", "iqm")),
             ("leader_difference", pair.get("difference"), pair.get("difference_interval")),
             ("leader_improvement", pair.get("probability_of_improvement"), pair.get("probability_interval")),
         ):
             low, high = interval or (None, None)
             row |= {name: value, f"{name}_low": low, f"{name}_high": high}
-        rows.append(row | {"leader_verdict": pair.get("verdict")} | setting["config"])
+        rows.append(row | {"leader_verdict": pair.get("verdict")} | record.get("config", {}))
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
@@ -31,7 +43,7 @@ def to_csv(comparison: dict[str, Any]) -> bytes:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, tuple):
-        return " ".join(map(str, value))
+        value = " ".join(map(str, value))
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"  # or a spreadsheet would run it as a formula
     return value

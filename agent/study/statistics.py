@@ -1,6 +1,7 @@
 """Estimates and tests over seeds. A sample holds one score per seed."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy  # which loads `stats` at its first use, and training has none
 FEWEST_SEEDS = 5
 ALPHA = 0.05
 RESAMPLES = 10_000
+_ALL_PAIRS = 4  # among more settings than this, only the leader is set against the others
 _MOST_EXACT = 100  # seeds of both samples together
 
 
@@ -28,16 +30,20 @@ def improvement(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
     return (ranks.take(range(n), axis).sum(axis) - n * (n + 1) / 2) / (n * m)
 
 
-def interval(statistic: Callable[..., Any], *samples: np.ndarray, resamples: int = RESAMPLES) -> Any:
+def interval(
+    statistic: Callable[..., Any], *samples: np.ndarray, resamples: int = RESAMPLES, freedom: float = 0
+) -> Any:
     """A 95% bootstrap interval `[low, high]` over the last axis, or None with a single seed.
 
     Plain percentiles are too narrow for few seeds, so these are Hesterberg's expanded ones: those at which
-    a normal sample's bootstrap gives Student's interval.
+    a normal sample's bootstrap gives Student's interval, with `freedom` degrees or else those of the fewest
+    seeds. Each sample is resampled apart, so a sample per task makes it a stratified bootstrap.
     """
     count = min(sample.shape[-1] for sample in samples)
     if count < 2:
         return None
-    tail = scipy.special.ndtr(np.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, ALPHA / 2))
+    quantile = scipy.special.stdtrit(freedom or count - 1, ALPHA / 2)
+    tail = scipy.special.ndtr(np.sqrt(count / (count - 1)) * quantile)
     options = {"method": "percentile", "confidence_level": 1 - 2 * tail, "axis": -1, "random_state": 0}
     # In batches, as a sample may hold whole curves.
     result = scipy.stats.bootstrap(samples, statistic, n_resamples=resamples, batch=500, **options)
@@ -51,6 +57,59 @@ def describe(scores: np.ndarray) -> dict[str, Any]:
         "iqm": float(interquartile_mean(scores)),
         "iqm_interval": interval(interquartile_mean, scores),
     }
+
+
+def mean_of_tasks(*tasks: np.ndarray, axis: int = -1) -> Any:
+    return np.mean([task.mean(axis) for task in tasks], 0)
+
+
+def _pooled_iqm(*tasks: np.ndarray, axis: int = -1) -> Any:
+    return interquartile_mean(np.concatenate(tasks, axis), axis)
+
+
+def _mean_improvement(*both: np.ndarray, axis: int = -1) -> Any:
+    """The first half are one setting's tasks, and the second half the other's."""
+    count = len(both) // 2
+    return np.mean([improvement(both[task], both[count + task], axis) for task in range(count)], 0)
+
+
+def _freedom(tasks: Sequence[np.ndarray]) -> float:
+    """Satterthwaite's degrees of freedom for a sum of the tasks' means."""
+    varied = [task for task in tasks if np.ptp(task) > 0]
+    variances = np.array([task.var(ddof=1) / len(task) for task in varied])
+    degrees = np.array([len(task) - 1 for task in varied])
+    return float(variances.sum() ** 2 / (variances**2 / degrees).sum()) if varied else 0
+
+
+def describe_tasks(tasks: Sequence[np.ndarray], thresholds: np.ndarray) -> dict[str, Any]:
+    """The performance profile is the share of seeds above each threshold, with tasks counting equally."""
+    freedom, above = _freedom(tasks), [1.0 * (task > thresholds[:, None]) for task in tasks]
+    return {
+        "mean": float(mean_of_tasks(*tasks)),
+        "mean_interval": interval(mean_of_tasks, *tasks, freedom=freedom),
+        "iqm": float(_pooled_iqm(*tasks)),
+        "iqm_interval": interval(_pooled_iqm, *tasks, freedom=freedom),
+        "profile": {
+            "thresholds": thresholds.tolist(),
+            "shares": mean_of_tasks(*above).tolist(),
+            "band": interval(mean_of_tasks, *above, resamples=1000, freedom=freedom),
+        },
+    }
+
+
+def contrast_tasks(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> dict[str, Any]:
+    """The chance that a seed of `first` beats one of `second` on a task drawn at random."""
+    both = [*first, *second]
+    return {
+        "probability_of_improvement": float(_mean_improvement(*both)),
+        "probability_interval": interval(_mean_improvement, *both, freedom=_freedom(both)),
+    }
+
+
+def pairs(ranked: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """Those that are compared."""
+    most = None if len(ranked) <= _ALL_PAIRS else len(ranked) - 1
+    return itertools.islice(itertools.combinations(ranked, 2), most)
 
 
 def contrast(first: np.ndarray, second: np.ndarray, pairs: int = 1) -> dict[str, Any]:

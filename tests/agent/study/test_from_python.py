@@ -123,12 +123,26 @@ def test_slurm_leaves_memory_for_a_gpu_that_auto_will_find(word):
 
 @pytest.mark.slow
 def test_jobs_side_by_side_get_objects_and_one_that_dies_stops_no_other(tmp_path, capsys):
-    parent = os.getpid()
+    parent, events = os.getpid(), []
+    flags = QUICK | {"jobs": 2, "kernels": "reference", "callback": events.append}
 
     def dying():
         return Counter(2) if os.getpid() == parent else os._exit(7)
 
     with pytest.raises(ld.RunError, match="failed, as shown above: dying/ld,seeds=0"):
-        ld.study([dying, lambda: Counter(5)], run_dir=tmp_path, kernels="reference", **QUICK | {"jobs": 2})
+        ld.study([dying, lambda: Counter(5)], run_dir=tmp_path, **flags)
     assert "dying/ld,seeds=0 ended with exit code 7" in capsys.readouterr().err
     assert [job.steps(tmp_path) for job in load_jobs(tmp_path)] == [0, 64]
+    assert [(each.steps, each.scalars["seed=0"]["episode/return"]) for each in events] == [(32, 5), (64, 5)]
+
+
+def test_a_callback_hears_every_job_and_can_stop_the_study(tmp_path):
+    flags = QUICK | {"agent": ["ld", "rnn"], "kernels": "reference", "run_dir": tmp_path}
+    assert not ld.study(Counter, callback=lambda event: False, **flags).finished
+    assert [job.steps(tmp_path) for job in load_jobs(tmp_path)] == [32, 0]
+    with pytest.raises(ld.UsageError, match="cannot reach a callback"):
+        ld.study("tmaze_1", callback=print, slurm=[], run_dir=tmp_path / "other")
+    events = []
+    assert ld.study(Counter, callback=events.append, **flags).finished
+    heard = [(each.folder.name, each.steps, each.scalars["seed=0"]["episode/return"]) for each in events]
+    assert heard == [("ld,seeds=0", 64, 3), ("rnn,seeds=0", 32, 3), ("rnn,seeds=0", 64, 3)]

@@ -107,7 +107,10 @@ def test_a_mazes_length_is_an_option_and_text_stays_inside_the_folder(tmp_path):
 )
 def test_a_label_says_what_differs(flags, labels):
     arms = plan.make_arms({}, {"env": "parity_check"} | flags)
-    assert list(groups._labels([groups.Group(arm.config, arm.source, 10**9) for arm in arms])) == labels
+    assert (
+        list(groups._labels([groups.Group(arm.config, arm.source, 10**9, arm.source) for arm in arms]))
+        == labels
+    )
 
 
 def test_a_study_of_widths_and_options_trains_grows_and_is_compared(tmp_path):

@@ -1,0 +1,102 @@
+"""Scores across tasks, after Agarwal et al. (2021), and the published ones of each task."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ..settings.suites import PUBLISHED, PUBLISHED_OPTIONS, SCALES
+from . import statistics
+from .groups import Group
+
+Record = dict[str, Any]
+_SCALES = {
+    "fixed": "fixed returns for a poor and a good policy",
+    "seeds": "the worst and the best seed here, so only comparisons within this study mean anything",
+}
+
+
+def published(group: Group) -> Iterator[Record]:
+    """Only for the very task that was published: with no wrapper, and with its options."""
+    task = group.scored
+    if task.wraps or task.kwargs != PUBLISHED_OPTIONS.get(task.name, {}):
+        return
+    for source, (agents, scores) in PUBLISHED.items():
+        for agent, score in zip(agents, scores.get(task.name, ()), strict=False):
+            yield {"name": f"published {agent}", "env": group.env, "mean_return": score, "source": source}
+
+
+def across_tasks(by_env: dict[str, list[Group]], references: list[Record]) -> Record:
+    """Of the settings that every task has. `references` are baselines and published scores."""
+    scales = {env: _scale(groups) for env, groups in by_env.items()}
+    scores: dict[str, list[np.ndarray]] = defaultdict(list)
+    for env, groups in by_env.items():
+        for group in groups:
+            scores[group.shared_label].append(_normalized(group.scores, scales[env]))
+    others = defaultdict(list)
+    for each in references:
+        others[each["name"]].append(_normalized(np.array(each["mean_return"]), scales[each["env"]]))
+    whole = [label for label, tasks in scores.items() if len(tasks) == len(by_env)]
+    whole.sort(key=lambda label: -statistics.mean_of_tasks(*scores[label]))
+    notes = [_how_normalized(list(scales.values()))] if whole else []
+    if partial := [label for label in scores if label not in whole]:
+        notes.append(f"Left out across tasks, as some task lacks them: {'; '.join(partial)}.")
+    if any(len(set(map(len, scores[label]))) > 1 for label in whole):
+        notes.append(
+            "The interquartile mean across tasks pools seeds, so tasks with more of them weigh more."
+        )
+    thresholds = _thresholds([task for label in whole for task in scores[label]])
+    return {
+        "aggregates": [
+            {"label": label, **statistics.describe_tasks(scores[label], thresholds)} for label in whole
+        ],
+        "aggregate_comparisons": [
+            {"first": first, "second": second, **statistics.contrast_tasks(scores[first], scores[second])}
+            for first, second in statistics.pairs(whole)
+        ],
+        "reference_means": {name: fmean(each) for name, each in others.items() if len(each) == len(by_env)},
+        "normalization": list(scales.values()),
+        "notes": notes,
+    }
+
+
+def _scale(groups: list[Group]) -> Record:
+    """The returns that score 0 and 1 on a task. Options and time limits may change what can be earned."""
+    env, task = groups[0].env, groups[0].scored
+    usual = task.kwargs in ({}, PUBLISHED_OPTIONS.get(task.name))
+    if task.name in SCALES and usual and not any(wrap.startswith(("limit", "<")) for wrap in task.wraps):
+        low, high = SCALES[task.name]
+        return {"env": env, "low": low, "high": high, "by": "fixed"}
+    returns = np.concatenate([group.scores for group in groups])
+    return {"env": env, "low": float(returns.min()), "high": float(returns.max()), "by": "seeds"}
+
+
+def _normalized(returns: np.ndarray, scale: Record) -> np.ndarray:
+    if scale["low"] == scale["high"]:
+        return 0.5 + 0.5 * np.sign(returns - scale["low"])
+    return (returns - scale["low"]) / (scale["high"] - scale["low"])
+
+
+def _how_normalized(scales: list[Record]) -> str:
+    sentences = ["A normalised score is (return − low) / (high − low)."]
+    for kind, meaning in _SCALES.items():
+        envs = defaultdict(list)
+        for scale in scales:
+            if scale["by"] == kind:
+                envs[f"{scale['low']:.4g} and {scale['high']:.4g}"].append(scale["env"])
+        listed = [
+            f"{ends} on {', '.join(names) if len(names) < 4 else f'{len(names)} tasks'}"
+            for ends, names in envs.items()
+        ]
+        sentences += [f"Low and high are {meaning}: {'; '.join(listed)}."] if listed else []
+    if any(scale["low"] == scale["high"] for scale in scales):
+        sentences.append("Where all seeds tie, each scores 0.5.")
+    return " ".join(sentences)
+
+
+def _thresholds(scores: list[np.ndarray]) -> np.ndarray:
+    """Even steps from 0 to 1, and further where the scores reach further."""
+    reach = np.concatenate([[0, 1], *scores])
+    return np.linspace(np.floor(reach.min()), np.ceil(reach.max()), 101)
