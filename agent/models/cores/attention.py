@@ -12,10 +12,12 @@ from torch.nn import functional
 
 from ..layers import RELU_GAIN, Dense, orthogonal
 
-LAYERS, HEADS = 2, 4
+# At first a head weighs a step by (1 + age) to minus this power: two favour the last steps, and two none.
+RECENCY = (2.0, 1.0, 0.0, 0.0)
+LAYERS, HEADS = 2, len(RECENCY)
 SPAN = 64  # earlier steps that a layer sees
 # Adam moves a weight by about the learning rate per step, too slowly to single out one age among many.
-AGE_GAIN = 10.0
+AGE_GAIN = 30.0
 
 
 class Attention(nn.Module):
@@ -53,8 +55,7 @@ class Layer(nn.Module):
     def __init__(self, size: int, hidden_size: int, span: int) -> None:
         super().__init__()
         self.span, self.width = span, _head_width(hidden_size)
-        # At first, the heads range from favouring the last few steps to weighing all alike.
-        recency = -torch.linspace(2, 0, HEADS)[:, None] * torch.arange(span + 1.0).log1p()
+        recency = -torch.tensor(RECENCY)[:, None] * torch.arange(span + 1.0).log1p()
         self.age_bias = nn.Parameter(recency / AGE_GAIN)
         self.query = Dense(orthogonal(size, HEADS * self.width, 0.1))
         self.key_value = Dense(orthogonal(size, 2 * self.width, 1.0))
@@ -74,9 +75,9 @@ class Layer(nn.Module):
         queries = self.query(normed).unflatten(-1, (HEADS, self.width)).flatten(-3, -2)
 
         # Biases, scores and weights are [N, T, HEADS, span + T].
-        places = ages.clamp(0, self.span).flatten().expand(*self.age_bias.shape[:-1], -1)
-        biases = (AGE_GAIN * self.age_bias).gather(-1, places).unflatten(-1, ages.shape)
-        biases = biases.masked_fill((ages < 0) | (ages > self.span), -math.inf)
+        table = functional.pad(AGE_GAIN * self.age_bias, (1, 1), value=-math.inf)  # hides ages out of range
+        places = (ages + 1).clamp(0, self.span + 2).flatten().expand(*table.shape[:-1], -1)
+        biases = table.gather(-1, places).unflatten(-1, ages.shape)
         scores = (queries / math.sqrt(self.width) @ keys.mT).unflatten(-2, (-1, HEADS))
         seen = same_episode[..., None, :]
         weights = (scores * seen + biases.transpose(-3, -2).unsqueeze(-4)).softmax(-1) * seen

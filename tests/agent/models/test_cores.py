@@ -65,7 +65,7 @@ def attention(weights, features, state):
         normed = layer_norm(features, [INPUTS])
         entries = torch.cat([cache, dense(own, "key_value", normed)[None]])
         queries = dense(own, "query", normed).view(4, 16)
-        recalled = scaled_dot_product_attention(queries, *entries.chunk(2, 1), 10 * own["age_bias"].flip(1))
+        recalled = scaled_dot_product_attention(queries, *entries.chunk(2, 1), 30 * own["age_bias"].flip(1))
         features = features + dense(own, "read", recalled.flatten())
         hidden = dense(own, "feed_forward.0", layer_norm(features, [INPUTS])).relu()
         features = features + dense(own, "feed_forward.1", hidden)
