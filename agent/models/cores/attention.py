@@ -75,9 +75,9 @@ class Layer(nn.Module):
         queries = self.query(normed).unflatten(-1, (HEADS, self.width)).flatten(-3, -2)
 
         # Biases, scores and weights are [N, T, HEADS, span + T].
-        table = functional.pad(AGE_GAIN * self.age_bias, (1, 1), value=-math.inf)  # hides ages out of range
-        places = (ages + 1).clamp(0, self.span + 2).flatten().expand(*table.shape[:-1], -1)
-        biases = table.gather(-1, places).unflatten(-1, ages.shape)
+        table = functional.pad(AGE_GAIN * self.age_bias, (1, 0), value=-math.inf)
+        places = (ages + 1) * ((ages >= 0) & (ages <= self.span))  # place 0 hides every other age
+        biases = table.gather(-1, places.flatten().expand(*table.shape[:-1], -1)).unflatten(-1, ages.shape)
         scores = (queries / math.sqrt(self.width) @ keys.mT).unflatten(-2, (-1, HEADS))
         seen = same_episode[..., None, :]
         weights = (scores * seen + biases.transpose(-3, -2).unsqueeze(-4)).softmax(-1) * seen
