@@ -33,7 +33,7 @@ class Attention(nn.Module):
         # Each of the T steps is a row, and the cached steps and then those T are the columns.
         episodes = functional.pad(starts.mT.cumsum(-1), (self.span, 0))
         same_episode = (episodes[..., self.span :, None] == episodes[..., None, :]).float()
-        times = torch.arange(episodes.shape[-1], device=starts.device)
+        times = torch.arange(episodes.shape[-1], dtype=torch.int64, device=starts.device)
         ages = times[self.span :, None] - times
 
         outputs, caches = features.transpose(-3, -2), []

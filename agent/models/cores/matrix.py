@@ -32,7 +32,7 @@ class MatrixMemory(nn.Module):
 
         # How much of step s is left at step t, as [N, heads, T, 1 + T]. Column 0 is the first memory.
         episodes = functional.pad(starts.mT.cumsum(-1), (1, 0))[..., None, :]
-        times = torch.arange(episodes.shape[-1], device=starts.device)
+        times = torch.arange(episodes.shape[-1], dtype=torch.int64, device=starts.device)
         ages = times[1:, None] - times
         fading = per_member(self.log_fading.exp(), state)[..., None, None]
         within = (episodes[..., 1:, None] == episodes[..., None, :]) & (ages >= 0)
