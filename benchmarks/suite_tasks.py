@@ -30,11 +30,28 @@ class Group(NamedTuple):
     solved: float | None = None  # the score from which a seed counts as having solved a task
 
 
-_BARE = {"traces": (), "window": 0, "shortcut": False}
+_BARE = {"traces": (), "filters": 0, "shortcut": False}
+# The defaults with which this project began: a GRU and plain PPO.
+_PLAIN = {
+    **_BARE,
+    "lookahead": 0.0,
+    "epochs": 4,
+    "lr": 1e-3,
+    "gae_lambda": 0.95,
+    "advantages_from": "first",
+    "pool_advantages": False,
+    "bonus": "entropy",
+    "entropy_coef": 0.01,
+    "anneal_entropy": False,
+    "value_coef": 0.5,
+    "max_grad_norm": 0.5,
+    "normalize_images": False,
+}
 _RECURRENT: dict[str, dict[str, Any]] = {"ld": {}, "beta0": {"ld_weight": 0.0}, "rnn": {"agent": "rnn"}}
 VARIANTS = {
     **_RECURRENT,
     "memoryless": {"agent": "memoryless"},
+    "plain": _PLAIN,
     **{f"bare_{name}": settings | _BARE for name, settings in _RECURRENT.items()},
 }
 

@@ -2,17 +2,13 @@
 
 from torch import Tensor
 
-from .losses import Mean, Scalars, discrepancy, mean_over_steps
+from .losses import Mean, Scalars, discrepancy, mean_over_steps, variance
 from .targets import Targets
 
 
 def explained_variance(values: Tensor, targets: Tensor, mean: Mean) -> Tensor:
     """1 − Var(targets − values) / Var(targets), from `[M, B, K]` to `[M, K]`."""
-
-    def variance(samples: Tensor) -> Tensor:
-        return mean((samples - mean(samples)[:, None]).square())
-
-    return 1 - variance(targets - values) / (variance(targets) + 1e-12)
+    return 1 - variance(targets - values, mean) / (variance(targets, mean) + 1e-12)
 
 
 def describe_heads(targets: Targets, tags: list[str], reward_unit: Tensor, idle: Tensor | None) -> Scalars:

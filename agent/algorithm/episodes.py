@@ -11,7 +11,7 @@ class Episodes(nn.Module):
     def __init__(self, gamma: Tensor, train_gamma: Tensor, num_envs: int) -> None:
         super().__init__()
         self.gamma = gamma.double()[:, None]
-        self.train_gamma = train_gamma[:, None]  # a view, which follows its schedule
+        self.train_gamma = train_gamma[:, None]
         self.register_buffer("so_far", self.gamma.new_zeros(len(gamma), 4, num_envs))
         self.register_buffer("ended", self.gamma.new_zeros(len(gamma), 4))
 

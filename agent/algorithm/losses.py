@@ -38,12 +38,21 @@ def mean_over_steps(idle: Tensor | None = None) -> Mean:
     return mean
 
 
+def variance(samples: Tensor, mean: Mean) -> Tensor:
+    return mean((samples - mean(samples)[:, None]).square())
+
+
+def standardized(advantages: Tensor, unit: Tensor | None, mean: Mean) -> Tensor:
+    """Centred, and divided by `unit [M, 1]` or else by their own deviation."""
+    if unit is None:
+        unit = variance(advantages, mean)[:, None].sqrt()
+    return (advantages - mean(advantages)[:, None]) / (unit + 1e-8)
+
+
 def policy_loss(
     log_probs: Tensor, old: Tensor, advantages: Tensor, settings: Settings, mean: Mean
 ) -> tuple[Tensor, Scalars]:
     """PPO's clipped objective (Schulman et al., 2017), with its sign changed. The tensors are `[M, B]`."""
-    advantages = advantages - mean(advantages)[:, None]
-    advantages = advantages / (mean(advantages.square())[:, None].sqrt() + 1e-8)
     log_ratio = log_probs - old
     ratio = log_ratio.exp()
     clip = settings.clip[:, None]

@@ -1,4 +1,4 @@
-"""The settings that change during a run: the learning rate, the discount and the exploration bonus."""
+"""The settings that change during a run: the learning rate and the exploration bonus."""
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,6 @@ from .settings import Settings
 # The change in the logarithm of the entropy bonus's weight, per update and unit of error.
 STEERING = 0.2
 ENTROPY_COEF_RANGE = (1e-4, 10.0)
-# The share of the run over which the horizon grows. The heads need the rest to settle at the true discount.
-GROWING_SHARE = 0.7
-LONGEST_GROWN_HORIZON = 1000  # for discounts near 1
 
 
 class Schedules(nn.Module):
@@ -21,7 +18,6 @@ class Schedules(nn.Module):
         super().__init__()
         self.settings, self.config = settings, settings.config
         self.first_lr, self.first_entropy_coef = settings.lr.clone(), settings.entropy_coef.clone()
-        self.last_gamma = settings.train_gamma.clone()
         self.register_buffer("steered", torch.ones_like(settings.lr))
         self.register_buffer("within_kl", torch.ones_like(settings.lr, dtype=torch.bool))
 
@@ -36,17 +32,7 @@ class Schedules(nn.Module):
             settings.entropy_coef.copy_(self.first_entropy_coef * self.steered)
         elif config.anneal_entropy:
             settings.entropy_coef.copy_(self.first_entropy_coef * (1 - progress))
-        if config.first_horizon:
-            settings.train_gamma.copy_(self._discount(progress / GROWING_SHARE))
         self.within_kl.fill_(True)
-
-    def _discount(self, grown: float) -> Tensor:
-        """The horizon 1/(1 − γ) grows geometrically: what pays soon is learnt first, with less noise."""
-        if grown >= 1:
-            return self.last_gamma
-        last_horizon = (1 / (1 - self.last_gamma)).clamp(max=LONGEST_GROWN_HORIZON)
-        horizon = self.config.first_horizon ** (1 - grown) * last_horizon**grown
-        return self.last_gamma.minimum(1 - 1 / horizon).clamp(min=0)
 
     def rates(self, kl: Tensor) -> Tensor:
         """The learning rates for a minibatch: zero, which skips it, once a policy has moved far enough."""

@@ -32,6 +32,7 @@ class Targets(NamedTuple):
     advantages: Tensor
     returns: list[Returns]  # of the reward's heads, and then of each cumulant's
     privileged: Returns | None
+    outcomes: Tensor | None  # what the lookahead predicts
     steps: Minibatch | None  # the whole rollout, for auxiliary losses
     intrinsic_rewards: dict[str, Tensor]  # the mean `[M]` that each auxiliary part added to a reward
 
@@ -54,10 +55,15 @@ def compute_targets(
     actor_lambda = settings.gae_lambda[:, None]
     lambdas = actor_lambda if config.heads == 1 else settings.lambdas
 
-    # Each head bootstraps from itself, at its own λ. The actor's advantages come from the first.
+    # Each head bootstraps from itself, at its own λ.
     values, next_values = bootstrap.values(network.heads)
     targets, advantages = lambda_returns(rewards, values, next_values, gamma, lambdas, rollout, settings)
     returns = [Returns(values, targets)]
+
+    if config.advantages_from == "mean" and config.heads != 1:
+        # TD(0) values lag, and Monte Carlo ones are noisy.
+        values, next_values = values.mean(-1, keepdim=True), next_values.mean(-1, keepdim=True)
+        _, advantages = lambda_returns(rewards, values, next_values, gamma, actor_lambda, rollout, settings)
 
     privileged = None
     if critic is not None:
@@ -79,7 +85,18 @@ def compute_targets(
         targets, _ = lambda_returns(terms, values, next_values, discount, lambdas, rollout, settings)
         returns.append(Returns(values, targets))
 
-    return Targets(log_probs, advantages, returns, privileged, steps, intrinsic_rewards)
+    outcomes = lookahead_targets(network, rollout)
+    return Targets(log_probs, advantages, returns, privileged, outcomes, steps, intrinsic_rewards)
+
+
+def lookahead_targets(network: Network, rollout: Rollout) -> Tensor | None:
+    if network.lookahead is None:
+        return None
+    rewards = network.observed_rewards.standardize(rollout.rewards.flatten(1)[..., None])
+    features = rollout.successors.flatten(1, 2)[..., : network.layout.features]
+    if network.observed is not None:
+        features = network.observed.standardize(features)
+    return network.lookahead.outcomes(rewards, features).unflatten(1, rollout.rewards.shape[1:])
 
 
 def with_intrinsic_rewards(

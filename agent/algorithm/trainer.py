@@ -22,6 +22,7 @@ from ..kernels.replay.replay import Replay
 from ..models.members import call, member_gradients
 from ..models.minibatch import Minibatch, without_idle_steps
 from ..models.network import Network
+from ..models.normalizers import AdvantageScale
 from ..models.privileged import PrivilegedCritic
 from ..models.streams import Purpose, derive_seeds, draw, generator
 from ..settings.config import Config
@@ -69,13 +70,15 @@ class Trainer:
         models = nn.ModuleList(filter(None, [self.network, self.critic]))
         self.parameters = [parameter for parameter in models.parameters() if parameter.requires_grad]
         self.optimizer = Adam(self.parameters)
+        self.advantage_scale = AdvantageScale(len(seeds)).to(device) if config.pool_advantages else None
         self.episodes = Episodes(self.settings.gamma, self.settings.train_gamma, config.num_envs)
 
         # A replay does what its function does, without the Python. It is told all that the function changes.
         size, replaying = len(seeds), device if kernels.replay else None
         replay = partial(Replay, members=size, device=replaying)
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
-        self.replayed_targets = replay("work on the targets", self.compute_targets, [*models], in_place=True)
+        statistics = [*filter(None, [*models, self.advantage_scale])]
+        self.replayed_targets = replay("work on the targets", self.compute_targets, statistics, in_place=True)
         self.replayed_step = AveragingReplay(
             "update",
             self.gradient_step,
@@ -101,7 +104,7 @@ class Trainer:
             with self._training_mode():
                 scalars = self.replayed_step.mean_over(minibatches)
             scalars |= self.replayed_diagnostics()
-        self.network.observe_history(rollout.decisions.history)
+        self.network.observe_history(rollout.decisions.history, rollout.starts)
         if self.config.entropy_target:
             self.schedules.steer(self.network.distribution.share(scalars["policy/entropy"], rollout.masks))
         self.updates += 1
@@ -126,10 +129,16 @@ class Trainer:
         rollout = self.collector.rollout
         if self.config.scale_rewards:
             self.network.reward_scale.observe(rollout.recent_returns, rollout.rewards)
+        if self.network.lookahead:
+            self.network.observed_rewards.update(rollout.rewards.flatten(1)[..., None])
         if self.critic and rollout.states is not None:
             self.critic.observed.update(rollout.states.flatten(1, 2))
         bootstrap = Bootstrap(self.network, rollout, self.config, times)
-        return compute_targets(self.network, self.critic, rollout, bootstrap, self.settings)
+        targets = compute_targets(self.network, self.critic, rollout, bootstrap, self.settings)
+        if self.advantage_scale:
+            mean = losses.mean_over_steps(None if rollout.idle is None else rollout.idle.flatten(1))
+            self.advantage_scale.observe(losses.variance(targets.advantages.flatten(1), mean))
+        return targets
 
     def gradient_step(self, envs: Tensor) -> Scalars:
         loss, scalars = self.loss(envs)
@@ -159,25 +168,35 @@ class Trainer:
             tensors = values, steps(returns.values), steps(returns.targets)
             return Estimates(*(each.flatten(1, -2) for each in tensors))
 
+        inputs, recent = rollout.decisions.inputs, network.recent(rollout.decisions.history)
         first_memory = take(rollout.first, envs, axis=1)
         unrolled, _ = network.unroll(
-            sequences(rollout.decisions.inputs), first_memory, sequences(rollout.starts)
+            sequences(inputs), sequences(recent), first_memory, sequences(rollout.starts)
         )
         outputs = unrolled.flatten(1, 2)
         masks = None if rollout.masks is None else steps(rollout.masks)
         mean = losses.mean_over_steps(None if rollout.idle is None else steps(rollout.idle))
 
-        logits = network.logits(outputs)
-        log_probs, entropy = network.distribution.score(logits, masks, steps(rollout.decisions.actions))
+        logits, predictions = network.policy(outputs)
+        actions = steps(rollout.decisions.actions)
+        log_probs, entropy = network.distribution.score(logits, masks, actions)
+        unit = self.advantage_scale.unit() if self.advantage_scale else None
+        advantages = losses.standardized(steps(targets.advantages), unit, mean)
         bonus = self._bonus(entropy, logits, masks)
         critics = {
             tag: estimates(heads(outputs), returns)
             for (tag, heads), returns in zip(self._heads().items(), targets.returns, strict=True)
         }
         loss, scalars = losses.ppo_loss(
-            log_probs, steps(targets.log_probs), steps(targets.advantages), bonus, critics, settings, mean
+            log_probs, steps(targets.log_probs), advantages, bonus, critics, settings, mean
         )
         scalars["policy/entropy"] = mean(entropy)
+
+        if network.lookahead and predictions is not None and targets.outcomes is not None:
+            taken = network.distribution.features(actions)
+            errors = network.lookahead.errors(predictions, taken, steps(targets.outcomes))
+            scalars["policy/lookahead_loss"] = mean(errors)
+            loss = loss + self.config.lookahead * scalars["policy/lookahead_loss"]
 
         if self.critic and targets.privileged and rollout.states is not None:
             privileged = estimates(self.critic(outputs, steps(rollout.states)), targets.privileged)
@@ -200,9 +219,12 @@ class Trainer:
     def _bonus(self, entropy: Tensor, logits: Tensor, masks: Tensor | None) -> Tensor:
         """What the policy is paid for exploring, before its weight."""
         kind, factor = split_number(self.config.bonus)
-        bonus = self.network.distribution.barrier(logits, masks) if kind == "barrier" else entropy
-        dimensions = self.network.layout.action_size if self.config.bonus_per_dimension else 1
-        return bonus * ((1.0 if factor is None else factor) / dimensions)
+        bonus = entropy
+        if kind == "breadth":
+            bonus = self.network.distribution.breadth(logits, entropy)
+        elif kind == "barrier":
+            bonus = self.network.distribution.barrier(logits, masks)
+        return bonus if factor is None else factor * bonus
 
     def diagnostics(self) -> Scalars:
         unit = self.network.reward_scale.unit()
@@ -211,8 +233,6 @@ class Trainer:
             scalars[f"aux/{_short(name)}/intrinsic_reward"] = added
         if self.config.entropy_target:
             scalars["policy/entropy_coef"] = self.settings.entropy_coef
-        if self.config.first_horizon:
-            scalars["value/discount"] = self.settings.train_gamma
         return scalars | {"optimizer/learning_rate": self.settings.lr}
 
     def state_dict(self) -> dict[str, Any]:
@@ -236,7 +256,7 @@ class Trainer:
             self.batch.load_state_dict(state["environments"])
 
     def _stateful(self) -> dict[str, nn.Module]:
-        names = ("optimizer", "collector", "episodes", "schedules", "critic")
+        names = ("optimizer", "collector", "episodes", "schedules", "critic", "advantage_scale")
         return {name: module for name in names if (module := getattr(self, name)) is not None}
 
     def _heads(self) -> dict[str, nn.Module]:

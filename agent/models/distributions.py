@@ -61,6 +61,10 @@ class Categorical(nn.Module):
         entropy = -(floored.exp() * floored).sum((-2, -1))
         return log_probs.gather(-1, actions.unsqueeze(-1)).sum((-2, -1)), entropy
 
+    def breadth(self, outputs: Tensor, entropy: Tensor) -> Tensor:
+        """Minus the divergence from a uniform choice, up to a constant and for each part of the action."""
+        return entropy / self.grid[0]
+
     def barrier(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         """The legal actions' mean log-probability. Unlike entropy's, its pull on a rare one never fades."""
         legal = self._by_part(torch.ones_like(outputs), mask, 0)
@@ -113,6 +117,11 @@ class Gaussian(nn.Module):
         log_normalizer = (log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
         log_prob = -0.5 * ((actions - outputs) / log_std.exp()).square().sum(-1) - log_normalizer
         return log_prob, (log_normalizer + 0.5 * self.size).expand_as(log_prob)
+
+    def breadth(self, outputs: Tensor, entropy: Tensor) -> Tensor:
+        """The same for N(0, 1). Entropy alone would pay for draws that the action's bounds cut off."""
+        squares = outputs.square() + (2 * self._log_std(outputs)).exp()
+        return (entropy - 0.5 * squares.sum(-1)) / self.size
 
     def barrier(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         """The mean log-density of the actions from −1 to 1."""

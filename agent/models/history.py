@@ -19,6 +19,8 @@ SPAN = 512
 # and in each place of the window. Beyond WIDE numbers, the first limits would cost more than the GRU does.
 WIDE, LIMITS, WIDE_LIMITS = 64, (256, 1024, 32), (48, 64, 6)
 MOST_PIXELS = 1024
+# The filters reach back this many steps, or as many as these numbers hold. They leave out larger actions.
+LAGS, FILTERED_NUMBERS, MOST_FILTERED_ACTIONS = 128, 2048, 16
 # Without this floor on its variance, a trace that is rarely touched would shout whenever it is.
 LEAST_VARIANCE = 0.01
 
@@ -49,17 +51,34 @@ class Widths(NamedTuple):
 
     @property
     def per_trace(self) -> int:
-        return self.traced + self.actions + self.in_products * self.actions + (not self.raw)
+        return self.traced + self.actions + self.in_products * self.actions + (not self.raw) * (self.traced + 1)
 
-    def history_size(self, config: Config) -> int:
+    @property
+    def channels(self) -> int:
+        """That the filters read."""
+        return self.in_window + self.actions * (self.actions <= MOST_FILTERED_ACTIONS)
+
+    @property
+    def lags(self) -> int:
+        return min(LAGS, FILTERED_NUMBERS // self.channels)
+
+    def carried(self, config: Config) -> int:
+        """From step to step."""
+        return self._fixed(config) + bool(config.filters) * self.channels * self.lags
+
+    def fed(self, config: Config) -> int:
+        """To the network. With the filters come the latest observation and its change."""
+        return self._fixed(config) + bool(config.filters) * 2 * self.in_window + config.filters * self.channels
+
+    def _fixed(self, config: Config) -> int:
         return len(config.traces) * self.per_trace + config.window * self.in_window
 
 
 class Traces(nn.Module):
     """z ← decay · z + x for each decay (cf. Eberhard et al., 2025).
 
-    x is the observation, the previous action, their outer product (what came of which action), and a 1,
-    which counts the steps.
+    x is the observation, the previous action, their outer product (what came of which action), the
+    observation again if it is the episode's first, and a 1, which counts the steps.
     """
 
     decays: Tensor
@@ -76,7 +95,8 @@ class Traces(nn.Module):
         terms = [self.whole(observations), previous, products.flatten(-2)]
         traces, decays = traces.unflatten(-1, (self.decays.shape[-2], -1)), self.decays
         if not self.raw:
-            terms.append(torch.ones_like(observations[..., :1]))
+            first = traces[..., 0, -1:] == 0
+            terms += [terms[0] * first, torch.ones_like(observations[..., :1])]
             decays = torch.where(traces[..., -1:] >= SPAN, decays.clamp(max=1 - 1 / SPAN), decays)
         return (decays * traces + torch.cat(terms, -1)[..., None, :]).flatten(-2)
 

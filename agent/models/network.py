@@ -15,9 +15,11 @@ from ..settings.parts import split_number
 from . import parts
 from .distributions import distribution_for
 from .encoders import DenseEncoder
+from .filters import ChangeScale, Filters
 from .heads import ValueHeads, VectorHeads
 from .history import Traces, TraceScale, Widths, Window
 from .layers import two_layers
+from .lookahead import Lookahead
 from .members import call, stack
 from .normalizers import ChannelMoments, Moments, RewardScale
 from .streams import Purpose, generator
@@ -28,12 +30,12 @@ class Carry(NamedTuple):
 
     memory: Tensor  # [M, N, core.state_size]
     previous: Tensor  # [M, N, previous_size], the last action as features
-    history: Tensor  # [M, N, history_size], the traces and then the window
+    history: Tensor  # [M, N, history_size], the traces, the window and the filters' recent steps
     starts: Tensor  # bool [M, N], at an episode's first step
 
 
 class Decision(NamedTuple):
-    inputs: Tensor  # [M, N, input_size], exactly as the encoder saw them
+    inputs: Tensor  # [M, N, input_size], as the encoder saw them, but for the filters' outputs
     history: Tensor  # [M, N, history_size], after this observation
     memory: Tensor  # [M, N, core.state_size], after it too
     outputs: Tensor  # [M, N, output_size], the core's
@@ -55,24 +57,28 @@ class Network(nn.Module):
         seen = layout.observation_size
         self.history_gain = config.history_gain
         self.widths = widths = Widths.of(config, layout)
-        self.history_size = widths.history_size(config)
-        self.input_size = seen + self.previous_size + self.history_size
-        self.traces = self.window = None
+        self.history_size, fed = widths.carried(config), widths.fed(config)
+        encoded = seen + self.previous_size + fed
+        self.input_size = encoded - config.filters * widths.channels
+        self.traces = self.window = self.filters = None
         if config.traces:
             self.traces = stack(partial(Traces, widths, config.traces), streams)
             self.trace_scale = TraceScale(self.members, self.traces.size)
         if config.window:
             self.window = stack(partial(Window, widths, config.window), streams)
+        if config.filters:
+            self.filters = stack(partial(Filters, widths, config.filters), streams)
+            self.change_scale = ChangeScale(self.members, widths.in_window)
         normalized = config.normalize_observations and layout.features
         self.observed = Moments(self.members, layout.features) if normalized else None
         images = layout.images if config.normalize_images else ()
         self.observed_images: Any = nn.ModuleList(ChannelMoments(self.members, shape[0]) for shape in images)
         self.reward_scale = RewardScale(self.members)
 
-        sizes = {"input_size": self.input_size, "hidden_size": hidden, "layout": layout}
+        sizes = {"input_size": encoded, "hidden_size": hidden, "layout": layout}
         self.encoder, features = parts.build("encoder", config.encoder, sizes, streams)
         self.core, size = parts.build("core", config.core, sizes | {"input_size": features}, streams)
-        self.shortcut = self.history_size * config.shortcut
+        self.shortcut = fed * config.shortcut
         size += self.shortcut
         self.state_size, self.output_size = getattr(self.core, "state_size", 0), size
         self.actor = stack(partial(two_layers, size, hidden, actions, 0.01), streams)
@@ -83,6 +89,11 @@ class Network(nn.Module):
             readers = [self.encoder.first] if isinstance(self.encoder, DenseEncoder) else []
             for layer in (*readers, self.actor[0], self.heads.hidden):
                 layer.get_parameter("weight").data[:, -self.shortcut :] = 0
+
+        self.lookahead = None
+        if config.lookahead and layout.choices:
+            self.lookahead = stack(partial(Lookahead, hidden, self.shortcut, layout), streams)
+            self.observed_rewards = Moments(self.members, 1)
 
         sizes = {"output_size": size, "observation_size": seen, "action_size": actions}
         sizes |= {"hidden_size": hidden, "layout": layout}
@@ -115,10 +126,12 @@ class Network(nn.Module):
         for moments, image in zip(self.observed_images, images, strict=False):
             moments.update(image)
 
-    def observe_history(self, history: Tensor) -> None:
+    def observe_history(self, history: Tensor, starts: Tensor) -> None:
         """The same for a rollout's `[M, T, N, history_size]`. Traces change slowly: a few steps will do."""
         if self.traces is not None:
             self.trace_scale.observe(history[:, ::7, :, : self.traces.size].flatten(1, 2))
+        if self.filters is not None:
+            self.change_scale.update(self.filters.change(self.recent(history), starts).flatten(1, 2))
 
     def standardize(self, observations: Tensor) -> Tensor:
         if self.observed is None and not self.observed_images:
@@ -136,19 +149,29 @@ class Network(nn.Module):
             return (observations,)
         return observations.split([self.layout.features, *map(math.prod, self.layout.images)], -1)
 
-    def unroll(self, inputs: Tensor, memory: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    def recent(self, history: Tensor) -> Tensor:
+        """The part of the history that the filters read."""
+        return history[..., self.history_size - (self.filters.size if self.filters else 0) :]
+
+    def unroll(self, inputs: Tensor, recent: Tensor, memory: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """The core's outputs `[M, T, N, size]` and last memory, for `inputs [M, T, N, input_size]`."""
+        if self.filters is not None:
+            inputs = torch.cat([inputs, self.filters(recent)], -1)
         features = call(self.encoder, inputs.flatten(1, 2)).unflatten(1, inputs.shape[1:3])
         outputs, memory = call(self.core, features, memory, starts)
         return torch.cat([outputs, inputs[..., -self.shortcut :]], -1) if self.shortcut else outputs, memory
 
-    def logits(self, outputs: Tensor) -> Tensor:
-        """The actor's outputs, for the core's `[M, B, size]`."""
-        logits = self.actor(outputs)
+    def policy(self, outputs: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The actor's logits, and the lookahead's predictions, for the core's `[M, B, size]`."""
+        hidden = self.actor[0](outputs)
+        logits, predictions = self.actor[1](hidden), None
+        if self.lookahead is not None:
+            predictions = self.lookahead(hidden, outputs)
+            logits = logits + self.lookahead.advice(predictions)
         for part in self.auxiliary:
             if hasattr(part, "advise"):
                 logits = logits + call(part, outputs, method="advise")
-        return logits
+        return logits, predictions
 
     def sense(self, observations: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         """The encoder's inputs and the new history, for raw `observations [M, N, D]`."""
@@ -161,9 +184,13 @@ class Network(nn.Module):
             kept.append(self.traces(history[..., : self.traces.size], terms, previous))
             inputs.append(self.history_gain * self.trace_scale(kept[-1]))
         if self.window is not None:
-            earlier = history[..., -self.window.size :]
+            earlier = history.narrow(-1, self.traces.size if self.traces else 0, self.window.size)
             inputs.append(self.history_gain * earlier)
             kept.append(self.window(earlier, self._thinned(standardized)))
+        if self.filters is not None:
+            kept.append(self.filters.push(self.recent(history), self._thinned(standardized), previous))
+            change = self.filters.change(kept[-1], carry.starts)
+            inputs += [self.filters.observation(kept[-1], lag=0), self.change_scale(change)]
         return torch.cat(inputs, -1), _joined(kept) if kept else history
 
     def _summable(self, observations: Tensor, standardized: Tensor) -> Tensor:
@@ -182,13 +209,14 @@ class Network(nn.Module):
     def perceive(self, observations: Tensor, carry: Carry) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The first four fields of a `Decision`."""
         inputs, history = self.sense(observations, carry)
-        outputs, memory = self.unroll(inputs[:, None], carry.memory, carry.starts[:, None])
+        recent = self.recent(history)
+        outputs, memory = self.unroll(inputs[:, None], recent[:, None], carry.memory, carry.starts[:, None])
         return inputs, history, memory, outputs[:, 0]
 
     def act(self, observations: Tensor, mask: Tensor | None, carry: Carry, noise: Tensor) -> Decision:
         """Choose actions. Zero noise gives the greedy ones."""
         inputs, history, memory, outputs = self.perceive(observations, carry)
-        logits = self.logits(outputs)
+        logits, _ = self.policy(outputs)
         return Decision(
             inputs, history, memory, outputs, logits, self.distribution.sample(logits, mask, noise)
         )

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 CLIP = 10.0
 EPSILON = 1e-8
+ADVANTAGE_DECAY = 0.95  # per rollout
 
 
 class Moments(nn.Module):
@@ -78,3 +79,23 @@ class RewardScale(Moments):
     def unit(self) -> Tensor:
         """`[M, 1, 1]`. The floor keeps a constant return from being blown up without limit."""
         return (self.variance.maximum(0.01 * self.mean.square()) + EPSILON).sqrt().float()
+
+
+class AdvantageScale(nn.Module):
+    """The deviation of the advantages in the last rollouts.
+
+    A minibatch's own would shrink a rare large cost whenever it occurs, and so make the policy reckless.
+    """
+
+    sums: Tensor  # [M, 2]: of the rollouts' variances and of 1, both fading
+
+    def __init__(self, members: int) -> None:
+        super().__init__()
+        self.register_buffer("sums", torch.zeros(members, 2))
+
+    def observe(self, variance: Tensor) -> None:
+        self.sums.copy_(ADVANTAGE_DECAY * self.sums + torch.stack([variance, torch.ones_like(variance)], 1))
+
+    def unit(self) -> Tensor:
+        """`[M, 1]`."""
+        return (self.sums[:, :1] / self.sums[:, 1:]).sqrt()

@@ -14,7 +14,7 @@ import torch
 from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 from lambda_discrepancy.envs.layout import Layout
 
-from ..models import cumulants, parts, prediction
+from ..models import cumulants, lookahead, parts, prediction
 from ..models.history import Widths
 from ..models.layers import Convolutions
 from ..settings.config import Config
@@ -65,7 +65,7 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     hidden, heads, seen = config.hidden_size, config.heads or 1, layout.observation_size
     actions = layout.continuous or sum(layout.choices)
     widths = Widths.of(config, layout)
-    history = widths.history_size(config)
+    history, carried = widths.fed(config), widths.carried(config)
     inputs = seen + widths.actions + history
     maps = [list(map(math.prod, Convolutions.shapes(image))) for image in layout.images]
     encoded = inputs + sum(sizes[-1] - sizes[0] for sizes in maps)
@@ -76,11 +76,15 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     if history and widths.observed > widths.in_window:  # random directions, a quarter as costly as weights
         weights += widths.observed * (widths.traced + widths.in_products + widths.in_window) // 4
     learnt += inputs + 3 * sum(sum(sizes[1:]) for sizes in maps) + 6 * actions + (4 + 4 * heads) * hidden
-    stored = inputs + history + state + hidden + seen + 3 * actions + 25
+    learnt += 2 * (carried - history) * bool(config.filters)
+    stored = inputs + carried + state + hidden + seen + 3 * actions + 25
     passed = history * config.shortcut
     weights, learnt, stored = weights + (1 + heads) * hidden * passed, learnt + 4 * passed, stored + passed
     if config.encoder == "skip":
         weights, learnt = weights + hidden * (encoded + 2 * hidden), learnt + 8 * hidden
+    if config.lookahead and layout.choices:
+        outcomes, rows, read = lookahead.Shape.of(layout, passed)
+        weights, learnt = weights + (hidden + read) * outcomes * rows, learnt + read + 4 * outcomes * rows
     for name, _ in map(split_number, config.aux):
         table = (1 + actions) * (1 + min(seen, prediction.WIDEST)) * (name in AUXILIARY)
         weights, learnt = weights + (hidden + passed) * table, learnt + 3 * table + 3 * seen
@@ -92,7 +96,7 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
         )
         stored += 6 * heads * width
     stored += 2 * seen * bool(config.aux or config.cumulants)
-    return _Sizes(weights, state + history + actions + seen, stored, learnt)
+    return _Sizes(weights, state + carried + actions + seen, stored, learnt)
 
 
 def memory_needs(config: Config, layout: Layout, compiled: bool) -> dict[str, int]:

@@ -49,7 +49,7 @@ class Config:
     grid: bool = setting(True, "train every combination of several values; off, they go together by position")
     num_envs: int = setting(16, "environments per member", low=1)
     rollout_steps: int = setting(64, "steps per environment between updates", low=1)
-    epochs: int = setting(4, "passes over each rollout", low=1, high=10_000)
+    epochs: int = setting(2, "passes over each rollout", low=1, high=10_000)
     minibatches: int = setting(4, "groups of whole sequences per pass; at most one per environment", low=1)
 
     hidden_size: int = setting(64, "width of the core and of every hidden layer", low=1)
@@ -61,13 +61,17 @@ class Config:
     traces: Takes[Sequence[float], tuple[float, ...]] = setting(
         (1.0,), "feed in sums of what was seen and done, one for each of these decays", low=0, high=1
     )
-    window: int = setting(16, "feed in this many earlier observations", low=0, high=4096)
-    shortcut: bool = setting(True, "the actor and the heads see the traces and the window directly too")
+    filters: int = setting(8, "feed in this many learnt averages over the latest steps", low=0, high=128)
+    window: int = setting(0, "feed in this many earlier observations", low=0, high=4096)
+    shortcut: bool = setting(True, "the actor and the heads see traces, filters and window directly too")
     history_gain: float = setting(
         0.3, "scales the traces and the window, and so the pace at which their weights learn", low=0
     )
     raw_history: bool = setting(
         False, "traces sum raw observations without limit, and more is kept of wide ones"
+    )
+    lookahead: float = setting(
+        0.5, "weight of the loss on predicting what each discrete action brings next; 0 for none", low=0
     )
     aux: Parts = setting((), f"auxiliary losses, each NAME[:WEIGHT]: {listed(AUXILIARY)}")
     init_from: Takes[str | Path | None, str | None] = setting(
@@ -90,14 +94,14 @@ class Config:
     gae_lambda: Grid = setting(
         0.9, "λ of the actor's advantages, and of a single head", low=0, high=1, per_member=True
     )
+    advantages_from: Literal["mean", "first"] = setting("mean", "the heads' mean value, or the first head's")
     lr: Grid = setting(2e-3, "Adam's learning rate", low=0, high=1e30, per_member=True)
-    entropy_coef: Grid = setting(0.04, "weight of the bonus for exploring", low=0, per_member=True)
+    entropy_coef: Grid = setting(0.06, "weight of the bonus for exploring", low=0, per_member=True)
     bonus: str = setting(
-        "entropy",
-        "entropy, or barrier: the actions' mean log-probability, which lets none die out. "
-        "NAME:FACTOR multiplies it",
+        "breadth",
+        "breadth: closeness to a broad distribution, for each dimension; entropy; or barrier: the actions' "
+        "mean log-probability, which lets none die out. NAME:FACTOR multiplies it",
     )
-    bonus_per_dimension: bool = setting(True, "average the bonus over an action's dimensions; off, sum it")
     entropy_target: Takes[float | Lists | None, tuple[float, ...] | None] = setting(
         None,
         "steer that weight so that entropy passes through these shares of its maximum, evenly over the run",
@@ -109,20 +113,18 @@ class Config:
     train_gamma: OptionalGrid = setting(
         None, "another discount for learning alone; scores keep --gamma", "--gamma", 0, 1, per_member=True
     )
-    first_horizon: float = setting(
-        0.0, "learning first looks this many steps ahead, and grows to 1/(1 − γ); 0 for no growth", low=0
-    )
     target_kl: OptionalGrid = setting(
         None, "end an update once the policy has moved 1.5 times this far", "no limit", 0, per_member=True
     )
     clip: Grid = setting(0.2, "PPO's clip range", low=1e-8, per_member=True)
     clip_value: bool = setting(False, "clip the value heads' change by --clip too")
     value_coef: Grid = setting(
-        0.5, "weight of the value and discrepancy losses together", low=0, per_member=True
+        1.0, "weight of the value and discrepancy losses together", low=0, per_member=True
     )
     max_grad_norm: Grid = setting(
-        0.5, "each member's gradient is clipped to this norm; 0 for none", low=0, per_member=True
+        4.0, "each member's gradient is clipped to this norm; 0 for none", low=0, per_member=True
     )
+    pool_advantages: bool = setting(True, "scale advantages by recent rollouts; off, by each minibatch")
     anneal_lr: bool = setting(True, "lower the learning rate linearly to 0")
     anneal_entropy: bool = setting(True, "lower the bonus's weight linearly to 0, unless a target steers it")
     normalize_observations: bool = setting(True, "standardise each number of an observation")
@@ -164,8 +166,8 @@ class Config:
 
     def _check_bonus(self) -> None:
         name, factor = split_number(self.bonus)
-        if name not in ("entropy", "barrier") or not 0 <= (factor or 0) <= 1e15:
-            raise UsageError(f"--bonus must be entropy or barrier, with any :FACTOR, not {self.bonus!r}.")
+        if name not in ("breadth", "entropy", "barrier") or not 0 <= (factor or 0) <= 1e15:
+            raise UsageError(f"--bonus must be breadth, entropy or barrier, with any :FACTOR, not {self.bonus!r}.")
         if not self.entropy_target:
             self._set(entropy_target=None)
         elif len({len(each) for each in self.values("entropy_target")}) > 1:

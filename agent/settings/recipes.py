@@ -38,10 +38,6 @@ _ONE_STEP_READINGS = {
     "entropy_coef": 2.0,
     "entropy_target": (0.995, 0.96, 0.91, 0.87, 0.84, 0.8),
 }
-# Where an action earns its reward at once, looking further ahead only adds noise.
-_QUIZ = {**_QUICK, "num_envs": 32, "shortcut": False, "gamma": 0.0, "gae_lambda": 0.0}
-_REPEAT = {**_QUIZ, "total_steps": 150_000, "traces": (), "gamma": 0.5, "gae_lambda": 0.5}
-_CARDS = {**_QUIZ, "previous_action": False, "window": 0}
 
 RECIPES: dict[str, dict[str, Any]] = {
     "tmaze": {
@@ -78,23 +74,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         "gae_lambda": 0.0,
         "entropy_coef": 0.01,
         "anneal_entropy": False,
-    },
-    "popgym-RepeatPreviousMedium-v0": {**_REPEAT, "window": 32},
-    "popgym-RepeatPreviousHard-v0": {**_REPEAT, "window": 64},
-    "popgym-CountRecallEasy-v0": {
-        **_CARDS,
-        "total_steps": 1_000_000,
-        "entropy_coef": 0.2,
-        "entropy_target": (0.6, 0.05),
-    },
-    "popgym-AutoencodeEasy-v0": {
-        **_CARDS,
-        "total_steps": 3_000_000,
-        "hidden_size": 128,
-        "window": 104,
-        "num_envs": 64,
-        "lr": 2e-3,
-        "entropy_coef": 0.15,
     },
 }
 

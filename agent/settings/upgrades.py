@@ -8,7 +8,6 @@ from lambda_discrepancy.envs.tasks import is_task
 from ..notices import notify
 from .chain import make_config
 from .config import Config
-from .recipes import RECIPES
 
 # How a release behaved before it had each of these settings.
 _BEFORE: dict[str, Any] = {
@@ -29,17 +28,21 @@ _BEFORE: dict[str, Any] = {
     "eval_episodes": 20,
     "raw_history": True,
     "history_gain": 1.0,
-    "first_horizon": 0.0,
-    "bonus_per_dimension": False,
+    "filters": 0,
+    "lookahead": 0.0,
+    "advantages_from": "first",
+    "pool_advantages": False,
     "normalize_images": False,
     "grid": True,
 }
 
 # What a study got without asking: from each edition of the defaults, and on some tasks from a recipe.
 _FIRST_DEFAULTS = _BEFORE | {"lr": 1e-3, "entropy_coef": 0.01, "gae_lambda": 0.95}
+_FIRST_DEFAULTS |= {"epochs": 4, "value_coef": 0.5, "max_grad_norm": 0.5}
 _SECOND_DEFAULTS = _FIRST_DEFAULTS | {"lr": 2e-3, "entropy_coef": 0.04, "anneal_entropy": True}
 _SECOND_DEFAULTS |= {"traces": (1.0,), "window": 16, "shortcut": True}
-_HAD_RECIPES = (*RECIPES, "CartPoleNoVel-v1", "MiniGrid-MemoryS7-v0")
+_POPGYM = ("RepeatPreviousMedium", "RepeatPreviousHard", "CountRecallEasy", "AutoencodeEasy")
+_HAD_RECIPES = ("CartPoleNoVel-v1", "MiniGrid-MemoryS7-v0", *(f"popgym-{name}-v0" for name in _POPGYM))
 _FROM_RECIPES: dict[str, tuple[Any, ...]] = {
     "wrap": (("categories",),),
     "total_steps": (1e5, 1.5e5, 3e5, 5e5, 1e6, 1.5e6, 2e6, 3e6, 5e6, 1e7),
