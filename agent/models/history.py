@@ -51,7 +51,9 @@ class Widths(NamedTuple):
 
     @property
     def per_trace(self) -> int:
-        return self.traced + self.actions + self.in_products * self.actions + (not self.raw) * (self.traced + 1)
+        return (
+            self.traced + self.actions + self.in_products * self.actions + (not self.raw) * (self.traced + 1)
+        )
 
     @property
     def channels(self) -> int:
@@ -68,7 +70,9 @@ class Widths(NamedTuple):
 
     def fed(self, config: Config) -> int:
         """To the network. With the filters come the latest observation and its change."""
-        return self._fixed(config) + bool(config.filters) * 2 * self.in_window + config.filters * self.channels
+        return (
+            self._fixed(config) + bool(config.filters) * 2 * self.in_window + config.filters * self.channels
+        )
 
     def _fixed(self, config: Config) -> int:
         return len(config.traces) * self.per_trace + config.window * self.in_window

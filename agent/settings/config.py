@@ -167,7 +167,9 @@ class Config:
     def _check_bonus(self) -> None:
         name, factor = split_number(self.bonus)
         if name not in ("breadth", "entropy", "barrier") or not 0 <= (factor or 0) <= 1e15:
-            raise UsageError(f"--bonus must be breadth, entropy or barrier, with any :FACTOR, not {self.bonus!r}.")
+            raise UsageError(
+                f"--bonus must be breadth, entropy or barrier, with any :FACTOR, not {self.bonus!r}."
+            )
         if not self.entropy_target:
             self._set(entropy_target=None)
         elif len({len(each) for each in self.values("entropy_target")}) > 1:
