@@ -30,7 +30,7 @@ class Group(NamedTuple):
     solved: float | None = None  # the score from which a seed counts as having solved a task
 
 
-_BARE = {"traces": (), "filters": 0, "shortcut": False}
+_BARE = {"traces": (), "window": 0, "shortcut": False}
 # The defaults with which this project began: a GRU and plain PPO.
 _PLAIN = {
     **_BARE,

@@ -29,14 +29,14 @@ class Filters(nn.Module):
     `recent [M, ..., channels * lags]` holds each channel's latest values, the newest first.
     """
 
-    def __init__(self, widths: Widths, count: int) -> None:
+    def __init__(self, widths: Widths) -> None:
         super().__init__()
         self.sketch = Sketch(widths.observed, widths.in_window)
-        self.shape, self.actions = (widths.channels, widths.lags), widths.channels - widths.in_window
+        self.shape, self.actions = (widths.channels, widths.window), widths.channels - widths.in_window
         self.size = math.prod(self.shape)
-        places = torch.arange(1.0, widths.lags + 1).log()[:, None]
-        spacing = math.log(0.6 * widths.lags) / max(count - 1, 1)
-        distances = places / spacing - torch.arange(count)
+        places = torch.arange(1.0, widths.window + 1).log()[:, None]
+        spacing = math.log(0.6 * widths.window) / max(widths.filters - 1, 1)
+        distances = places / spacing - torch.arange(widths.filters)
         self.logits = nn.Parameter((-2 * distances.square()).clamp(min=LOWEST_LOGIT) / LOGIT_GAIN)
 
     def push(self, recent: Tensor, observations: Tensor, previous: Tensor) -> Tensor:

@@ -19,14 +19,15 @@ SPAN = 512
 # and in each place of the window. Beyond WIDE numbers, the first limits would cost more than the GRU does.
 WIDE, LIMITS, WIDE_LIMITS = 64, (256, 1024, 32), (48, 64, 6)
 MOST_PIXELS = 1024
-# The filters reach back this many steps, or as many as these numbers hold. They leave out larger actions.
-LAGS, FILTERED_NUMBERS, MOST_FILTERED_ACTIONS = 128, 2048, 16
+# By default the filters read this many steps, or as many as fit these numbers, and a plain window holds 16.
+LAGS, FILTERED_NUMBERS, PLAIN_WINDOW = 128, 2048, 16
+MOST_FILTERED_ACTIONS = 16  # the filters leave out larger actions
 # Without this floor on its variance, a trace that is rarely touched would shout whenever it is.
 LEAST_VARIANCE = 0.01
 
 
 class Widths(NamedTuple):
-    """How many numbers of an observation the history takes."""
+    """How many numbers of an observation the history takes, and how much of each part it has."""
 
     pixel_stride: int
     observed: int  # the features, and the pixels that are this stride apart
@@ -35,6 +36,10 @@ class Widths(NamedTuple):
     in_window: int
     actions: int
     raw: bool
+    traces: int
+    filters: int
+    channels: int  # that the window holds of each step
+    window: int  # its steps
 
     @classmethod
     def of(cls, config: Config, layout: Layout) -> "Widths":
@@ -47,35 +52,33 @@ class Widths(NamedTuple):
         traced, products, in_window = LIMITS if raw or observed <= WIDE else WIDE_LIMITS
         limits = traced, max(products // max(actions, 1), 1), in_window
         traced, in_products, in_window = (min(observed, limit) for limit in limits)
-        return cls(stride, observed, traced, in_products, in_window, actions, raw)
+
+        filters = 0 if config.window == 0 else config.filters
+        if filters:
+            channels = in_window + (actions if actions <= MOST_FILTERED_ACTIONS else 0)
+            # The filters' window begins with the present step.
+            window = config.window + 1 if config.window else min(LAGS, FILTERED_NUMBERS // channels)
+        else:
+            channels, window = in_window, PLAIN_WINDOW if config.window is None else config.window
+        widths = stride, observed, traced, in_products, in_window, actions
+        return cls(*widths, raw, len(config.traces), filters, channels, window)
 
     @property
     def per_trace(self) -> int:
-        return (
-            self.traced + self.actions + self.in_products * self.actions + (not self.raw) * (self.traced + 1)
-        )
+        sums = self.traced + self.actions + self.in_products * self.actions
+        return sums if self.raw else sums + self.traced + 1
 
     @property
-    def channels(self) -> int:
-        """That the filters read."""
-        return self.in_window + self.actions * (self.actions <= MOST_FILTERED_ACTIONS)
-
-    @property
-    def lags(self) -> int:
-        return min(LAGS, FILTERED_NUMBERS // self.channels)
-
-    def carried(self, config: Config) -> int:
+    def carried(self) -> int:
         """From step to step."""
-        return self._fixed(config) + bool(config.filters) * self.channels * self.lags
+        return self.traces * self.per_trace + self.window * self.channels
 
-    def fed(self, config: Config) -> int:
-        """To the network. With the filters come the latest observation and its change."""
-        return (
-            self._fixed(config) + bool(config.filters) * 2 * self.in_window + config.filters * self.channels
-        )
-
-    def _fixed(self, config: Config) -> int:
-        return len(config.traces) * self.per_trace + config.window * self.in_window
+    @property
+    def fed(self) -> int:
+        """To the network. With the filters come the observation and its change."""
+        if not self.filters:
+            return self.carried
+        return self.traces * self.per_trace + 2 * self.in_window + self.filters * self.channels
 
 
 class Traces(nn.Module):
@@ -123,10 +126,10 @@ def _squashed(traces: Tensor) -> Tensor:
 class Window(nn.Module):
     """The latest observations, standardised, the newest first."""
 
-    def __init__(self, widths: Widths, length: int) -> None:
+    def __init__(self, widths: Widths) -> None:
         super().__init__()
         self.sketch = Sketch(widths.observed, widths.in_window)
-        self.size = length * self.sketch.size
+        self.size = widths.window * widths.channels
 
     def forward(self, window: Tensor, observations: Tensor) -> Tensor:
         return torch.cat([self.sketch(observations), window[..., : self.size - self.sketch.size]], -1)

@@ -44,7 +44,7 @@ class Lookahead(nn.Module):
         self.trust = nn.Parameter(torch.zeros(1, shape.outcomes, 1))
 
     def forward(self, hidden: Tensor, outputs: Tensor) -> Tensor:
-        """A table `[M, B, outcomes, rows]`, from the actor's hidden layer and the history that ends `outputs`."""
+        """A table `[M, B, outcomes, rows]`, from the actor's hidden layer and the history."""
         if self.shape.history:
             hidden = torch.cat([hidden, outputs[..., -self.shape.history :].detach()], -1)
         return self.predict(hidden).unflatten(-1, self.shape[:2])

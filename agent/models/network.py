@@ -30,7 +30,7 @@ class Carry(NamedTuple):
 
     memory: Tensor  # [M, N, core.state_size]
     previous: Tensor  # [M, N, previous_size], the last action as features
-    history: Tensor  # [M, N, history_size], the traces, the window and the filters' recent steps
+    history: Tensor  # [M, N, history_size], the traces and then the window
     starts: Tensor  # bool [M, N], at an episode's first step
 
 
@@ -57,18 +57,18 @@ class Network(nn.Module):
         seen = layout.observation_size
         self.history_gain = config.history_gain
         self.widths = widths = Widths.of(config, layout)
-        self.history_size, fed = widths.carried(config), widths.fed(config)
-        encoded = seen + self.previous_size + fed
-        self.input_size = encoded - config.filters * widths.channels
+        self.history_size = widths.carried
+        encoded = seen + self.previous_size + widths.fed
+        self.input_size = encoded - widths.filters * widths.channels
         self.traces = self.window = self.filters = None
         if config.traces:
             self.traces = stack(partial(Traces, widths, config.traces), streams)
             self.trace_scale = TraceScale(self.members, self.traces.size)
-        if config.window:
-            self.window = stack(partial(Window, widths, config.window), streams)
-        if config.filters:
-            self.filters = stack(partial(Filters, widths, config.filters), streams)
+        if widths.filters:
+            self.filters = stack(partial(Filters, widths), streams)
             self.change_scale = ChangeScale(self.members, widths.in_window)
+        elif widths.window:
+            self.window = stack(partial(Window, widths), streams)
         normalized = config.normalize_observations and layout.features
         self.observed = Moments(self.members, layout.features) if normalized else None
         images = layout.images if config.normalize_images else ()
@@ -78,7 +78,7 @@ class Network(nn.Module):
         sizes = {"input_size": encoded, "hidden_size": hidden, "layout": layout}
         self.encoder, features = parts.build("encoder", config.encoder, sizes, streams)
         self.core, size = parts.build("core", config.core, sizes | {"input_size": features}, streams)
-        self.shortcut = fed * config.shortcut
+        self.shortcut = widths.fed * config.shortcut
         size += self.shortcut
         self.state_size, self.output_size = getattr(self.core, "state_size", 0), size
         self.actor = stack(partial(two_layers, size, hidden, actions, 0.01), streams)
@@ -184,7 +184,7 @@ class Network(nn.Module):
             kept.append(self.traces(history[..., : self.traces.size], terms, previous))
             inputs.append(self.history_gain * self.trace_scale(kept[-1]))
         if self.window is not None:
-            earlier = history.narrow(-1, self.traces.size if self.traces else 0, self.window.size)
+            earlier = history[..., -self.window.size :]
             inputs.append(self.history_gain * earlier)
             kept.append(self.window(earlier, self._thinned(standardized)))
         if self.filters is not None:

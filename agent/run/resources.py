@@ -65,7 +65,7 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     hidden, heads, seen = config.hidden_size, config.heads or 1, layout.observation_size
     actions = layout.continuous or sum(layout.choices)
     widths = Widths.of(config, layout)
-    history, carried = widths.fed(config), widths.carried(config)
+    history, carried = widths.fed, widths.carried
     inputs = seen + widths.actions + history
     maps = [list(map(math.prod, Convolutions.shapes(image))) for image in layout.images]
     encoded = inputs + sum(sizes[-1] - sizes[0] for sizes in maps)
@@ -76,7 +76,7 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     if history and widths.observed > widths.in_window:  # random directions, a quarter as costly as weights
         weights += widths.observed * (widths.traced + widths.in_products + widths.in_window) // 4
     learnt += inputs + 3 * sum(sum(sizes[1:]) for sizes in maps) + 6 * actions + (4 + 4 * heads) * hidden
-    learnt += 2 * (carried - history) * bool(config.filters)
+    learnt += 2 * (carried - history)
     stored = inputs + carried + state + hidden + seen + 3 * actions + 25
     passed = history * config.shortcut
     weights, learnt, stored = weights + (1 + heads) * hidden * passed, learnt + 4 * passed, stored + passed

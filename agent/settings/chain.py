@@ -22,7 +22,6 @@ AGENTS: dict[str, Layer] = {
         "core": "dense",
         "previous_action": False,  # even an action can carry a bit
         "traces": (),
-        "filters": 0,
         "window": 0,
         "shortcut": False,
     },

@@ -61,11 +61,15 @@ class Config:
     traces: Takes[Sequence[float], tuple[float, ...]] = setting(
         (1.0,), "feed in sums of what was seen and done, one for each of these decays", low=0, high=1
     )
-    filters: int = setting(8, "feed in this many learnt averages over the latest steps", low=0, high=128)
-    window: int = setting(0, "feed in this many earlier observations", low=0, high=4096)
-    shortcut: bool = setting(True, "the actor and the heads see traces, filters and window directly too")
+    window: int | None = setting(
+        None, "keep this many earlier steps", "127, fewer if they are wide; 16 with --filters 0", 0, 4096
+    )
+    filters: int = setting(
+        8, "feed in this many learnt averages of the window; 0 feeds it in whole", low=0, high=128
+    )
+    shortcut: bool = setting(True, "the actor and the heads see the traces and the window directly too")
     history_gain: float = setting(
-        0.3, "scales the traces and the window, and so the pace at which their weights learn", low=0
+        0.3, "scales the traces and a whole window, and so the pace at which their weights learn", low=0
     )
     raw_history: bool = setting(
         False, "traces sum raw observations without limit, and more is kept of wide ones"

@@ -10,7 +10,6 @@ from .recipes import task_of
 _GENERAL = {
     "encoder": "dense",
     "traces": (),
-    "filters": 0,
     "window": 0,
     "lookahead": 0.0,
     "shortcut": False,
