@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 # The default agent, at 32 steps per update.
 SMALL = {"hidden_size": 8, "num_envs": 4, "rollout_steps": 8, "epochs": 2, "minibatches": 2}
 SMALL_FLAGS = [word for name, value in SMALL.items() for word in (f"--{name.replace('_', '-')}", str(value))]
-BARE = {"traces": (), "window": 0, "shortcut": False}  # a GRU alone
+BARE = {"traces": (), "window": 0, "shortcut": False, "lookahead": 0}  # a GRU alone
 RAW = {"normalize_observations": False, "scale_rewards": False}
 
 
@@ -57,6 +57,8 @@ def targets_of(trainer):
     with using(trainer.kernels), torch.no_grad():
         bootstrap = Bootstrap(network, rollout, config, times)
         trainer.targets = compute_targets(network, None, rollout, bootstrap, trainer.settings)
+    if trainer.advantage_scale:
+        trainer.advantage_scale.observe(trainer.targets.advantages.flatten(1).var(1))
     return trainer.targets
 
 

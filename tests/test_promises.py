@@ -26,9 +26,9 @@ FLAGS = {
         checkpoint-every keep-checkpoints max-minutes jobs part-size slurm rerun-best trust-env
         anneal-entropy no-anneal-entropy aux cumulants bonus traces window
         entropy-target target-kl train-gamma shortcut no-shortcut precision
-        first-horizon history-gain
+        history-gain filters lookahead advantages-from
         version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
-        config print-config raw-history no-raw-history bonus-per-dimension no-bonus-per-dimension
+        config print-config raw-history no-raw-history pool-advantages no-pool-advantages
         normalize-images no-normalize-images grid no-grid tune""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
         json plot csv video trace member parts env-kwargs wrap probe state-key export version

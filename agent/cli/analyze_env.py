@@ -11,6 +11,7 @@ from lambda_discrepancy.envs.sources import EnvSource, parse_kwargs, source_for
 from ..detection.predictors import DECAY, MOST_FRAMES, STEP_COUNT
 from ..detection.sampled import SampledResult, examine
 from ..evaluation.policy import Policy
+from ..models.history import PLAIN_WINDOW
 from ..settings.chain import make_config
 from ..settings.config import Config, EvaluationOptions
 from ..study.finding import checkpoints_in, find_member
@@ -79,11 +80,11 @@ def _next_run(
     if run and file and file.is_file() and run.agent == "ld" and run.core != "dense":
         base, words = run, ["--config", file, *words]
     run = run or default
-    window = max(default.window, run.window, (result.frames or 1) - 1)
+    window = max(PLAIN_WINDOW, (result.frames or 1) - 1)
     decays = {*default.traces, *run.traces}
     if result.verdict == "detected" and not result.frames:
         decays |= {DECAY, 1.0}
-    more = ["--window", max(window, Config.window)] * (window > base.window)
+    more = ["--window", window] * (base.window is not None and window > base.window)
     more += ["--traces", *sorted(decays)] * (decays != set(base.traces))
     more += ["--shortcut"] * (default.shortcut and not base.shortcut)
     if base is not default and not more:  # It is shown all that it needs, and has yet to learn to use it.

@@ -191,8 +191,11 @@ def _trainer(
 
 def _chosen(config: Config) -> str:
     """As flags, since a recipe may have chosen them."""
-    names = ("wrap", "core", "heads", "traces", "window", "shortcut", "aux", "cumulants", "entropy_target")
-    used = {name: value for name in (*names, "bonus") if (value := getattr(config, name))}
+    names = ["wrap", "core", "heads", "traces", "window", "filters", "shortcut", "lookahead", "aux"]
+    names += ["cumulants", "entropy_target", "bonus"]
+    if config.window == 0:
+        names.remove("filters")
+    used = {name: value for name in names if (value := getattr(config, name))}
     return " ".join(flag(name) + f" {shown(value)}" * (value is not True) for name, value in used.items())
 
 

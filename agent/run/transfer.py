@@ -9,7 +9,7 @@ from lambda_discrepancy.envs.probes import Probe
 from lambda_discrepancy.envs.readings import LATEST, SECOND
 
 from ..algorithm.trainer import Trainer
-from ..models.normalizers import RewardScale
+from ..models.normalizers import Moments, RewardScale
 from ..notices import notify
 from ..settings.chain import AGENTS, Layer
 from ..settings.config import Config
@@ -73,7 +73,9 @@ def take_weights(trainer: Trainer, found: Probe) -> None:
     if change:
         notify(f"note: {path} was trained on another environment, with inputs of the same sizes. {change}")
     source.load_into(trainer.network, [_counterpart(source, config, member) for member in trainer.members])
-    # The heads count in units of the return's deviation, which the new task measures for itself.
+    # The heads and the lookahead count rewards in units that the new task measures for itself.
+    if trainer.network.lookahead:
+        trainer.network.observed_rewards.load_state_dict(Moments(len(trainer.members), 1).state_dict())
     trainer.network.reward_scale.load_state_dict(RewardScale(len(trainer.members)).state_dict())
 
 
@@ -84,7 +86,7 @@ def _differences(source: Config, config: Config, names: tuple[str, ...]) -> str:
         before, now = getattr(source, name), getattr(config, name)
         if name in ("aux", "cumulants"):
             before, now = (tuple(split_number(text)[0] for text in each) for each in (before, now))
-        if before != now:
+        if before != now and not (name == "lookahead" and before and now):
             words.append(f"{flag(name)} {shown(before)} (here {shown(now)})")
     return ", ".join(words)
 

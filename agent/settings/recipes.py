@@ -6,11 +6,10 @@ from lambda_discrepancy.envs.tasks import is_task
 
 from .config import Config
 
-_NEEDS_HISTORY = {"history_gain": 1.0}
-_QUICK = {**_NEEDS_HISTORY, "rollout_steps": 32, "epochs": 2, "lr": 3e-3}
+_PLAIN = {"history_gain": 1.0, "previous_action": False, "window": 0}
 # Sampling blindly loses, so under an entropy bonus it dies out before the far rocks are learnt.
 _ROCKSAMPLE = {
-    **_NEEDS_HISTORY,
+    **_PLAIN,
     "total_steps": 3_000_000,
     "hidden_size": 128,
     "previous_action": False,
@@ -23,7 +22,7 @@ _ROCKSAMPLE = {
 }
 # A policy that narrows early forgets the far rocks, or walks straight to the exit.
 _ONE_STEP_READINGS = {
-    **_NEEDS_HISTORY,
+    **_PLAIN,
     "total_steps": 5_000_000,
     "previous_action": False,
     "traces": (0.9,),
@@ -40,14 +39,6 @@ _ONE_STEP_READINGS = {
 }
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "tmaze": {
-        **_NEEDS_HISTORY,
-        "gae_lambda": 0.95,
-        "total_steps": 300_000,
-        "hidden_size": 32,
-        "window": 0,
-        "entropy_coef": 0.1,
-    },
     "rocksample_5_5": {**_ROCKSAMPLE, "total_steps": 1_000_000, "hidden_size": 64},
     "rocksample_7_8": {**_ROCKSAMPLE, "total_steps": 1_000_000, "hidden_size": 64},
     "rocksample_11_11": _ROCKSAMPLE,
@@ -62,19 +53,6 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "rocksample_11_11 one_step": _ONE_STEP_READINGS,
     "rocksample_15_15 one_step": {**_ONE_STEP_READINGS, "total_steps": 10_000_000},
-    "battleship_10": {
-        **_QUICK,
-        "total_steps": 1_500_000,
-        "hidden_size": 32,
-        "window": 0,
-        "aux": ("feed",),
-        "num_envs": 128,
-        "lr": 1e-3,
-        "gamma": 0.95,
-        "gae_lambda": 0.0,
-        "entropy_coef": 0.01,
-        "anneal_entropy": False,
-    },
 }
 
 

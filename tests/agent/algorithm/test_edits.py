@@ -33,8 +33,8 @@ EDITS = {
     ),
     "weight by the count in Python": (
         (trainer.Trainer, "loss"),
-        "network.logits(outputs)",
-        "network.logits(outputs / (1 + self.updates))",
+        "network.policy(outputs)",
+        "network.policy(outputs / (1 + self.updates))",
     ),
     "acting": ((Network, "act"), "mask, noise)", "mask, noise * 0.1)"),
     "a task's step": (

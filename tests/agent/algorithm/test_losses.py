@@ -6,10 +6,16 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from lambda_discrepancy.agent.algorithm.losses import Estimates, discrepancy, mean_over_steps, ppo_loss
+from lambda_discrepancy.agent.algorithm.losses import (
+    Estimates,
+    discrepancy,
+    mean_over_steps,
+    ppo_loss,
+    standardized,
+)
 
-# Advantages 3 and 1 standardise to +1 and −1; the ratios are 1.5 and 0.9.
-ADVANTAGES, TARGETS = tensor([[3.0, 1.0]]), tensor([[[2.0, 2.0], [0.0, 1.0]]])
+# The ratios are 1.5 and 0.9.
+ADVANTAGES, TARGETS = tensor([[1.0, -1.0]]), tensor([[[2.0, 2.0], [0.0, 1.0]]])
 LOG_PROBS, ENTROPY, VALUES = (
     tensor([[1.5, 0.9]]).log(),
     tensor([[0.4, 0.6]]),
@@ -52,3 +58,9 @@ def test_discrepancy_pulls_both_heads_together():
 @pytest.mark.parametrize(("values", "wanted"), [([5], 0), ([1, 4], 9), ([0, 3, 0], 6), ([1, 2, 4], 14 / 3)])
 def test_the_discrepancy_is_the_mean_over_all_pairs_of_heads(values, wanted):
     assert discrepancy(tensor(values).float()).item() == pytest.approx(wanted)
+
+
+def test_advantages_are_centred_and_divided_by_the_pooled_unit_or_their_own():
+    advantages = tensor([[5.0, 1.0]])
+    assert_close(standardized(advantages, None, mean_over_steps()), tensor([[1.0, -1.0]]))
+    assert_close(standardized(advantages, tensor([[8.0]]), mean_over_steps()), tensor([[0.25, -0.25]]))

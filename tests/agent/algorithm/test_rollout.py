@@ -76,7 +76,7 @@ def fresh_values(network, actions):
     previous = torch.cat([torch.zeros(1, 2), torch.eye(2)[actions]])
     inputs = torch.cat([torch.arange(len(previous))[:, None], previous], 1)[None, :, None]
     starts = torch.zeros(1, len(previous), 1, dtype=torch.bool)
-    return network.heads(network.unroll(inputs, torch.zeros(1, 1, 8), starts)[0])[0, -1, 0].detach()
+    return network.heads(network.unroll(inputs, None, torch.zeros(1, 1, 8), starts)[0])[0, -1, 0].detach()
 
 
 def test_bootstrap_is_a_fresh_unroll_over_the_true_final_observation():
@@ -92,8 +92,10 @@ def test_bootstrap_is_a_fresh_unroll_over_the_true_final_observation():
     assert_close(dict(trainer.collector.state_dict()), live, atol=0, rtol=0)
 
 
-def test_each_head_bootstraps_from_itself_with_its_own_lambda():
-    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, gae_lambda=0.5, **RAW)
+@pytest.mark.parametrize("source", ["mean", "first"])
+def test_each_head_bootstraps_from_itself_with_its_own_lambda(source):
+    settings = {"num_envs": 1, "gae_lambda": 0.5, "advantages_from": source, **RAW}
+    trainer = trainer_for(toy("Counter"), "reference", **settings)
     collect(trainer)
     targets = targets_of(trainer)
     v0 = targets.returns[0].values[0, :3, 0, 0]
@@ -102,7 +104,8 @@ def test_each_head_bootstraps_from_itself_with_its_own_lambda():
         torch.stack([1 + 0.9 * v0[1], 1 + 0.9 * v0[2], torch.tensor(1.0)]),
     )
     assert_close(targets.returns[0].targets[0, :3, 0, 1], torch.tensor([2.71, 1.9, 1.0]))
-    errors = targets.returns[0].targets[0, :3, 0, 0] - v0
+    v = v0 if source == "first" else targets.returns[0].values[0, :3, 0].mean(-1)
+    errors = [1 + 0.9 * v[1] - v[0], 1 + 0.9 * v[2] - v[1], 1 - v[2]]
     assert_close(targets.advantages[0, 0, 0], errors[0] + 0.45 * errors[1] + 0.45**2 * errors[2])
 
 
@@ -140,9 +143,7 @@ def test_heads_learn_the_closed_form_value(end, expected, scale_rewards):
 
 
 def test_each_of_three_heads_has_its_own_lambda_and_counts_in_the_discrepancy():
-    trainer = trainer_for(
-        toy("Counter"), "reference", num_envs=1, lambdas=(0, 0.5, 1), first_horizon=0, **RAW
-    )
+    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, lambdas=(0, 0.5, 1), **RAW)
     logged = trainer.update().scalars["discrepancy/mean_squared"]
     values, targets = trainer.targets.returns[0].values[0, :, 0], trainer.targets.returns[0].targets[0, :, 0]
     mixing = torch.tensor([0, 0.5, 1])
@@ -154,7 +155,7 @@ def test_each_of_three_heads_has_its_own_lambda_and_counts_in_the_discrepancy():
 
 def test_a_cumulants_heads_sum_it_at_their_own_discount():
     settings = {"cumulants": ["observation:0.5", "reward"], "env_kwargs": {"reward": 2.0}, **RAW}
-    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, first_horizon=0, **settings)
+    trainer = trainer_for(toy("Counter"), "reference", num_envs=1, **settings)
     scalars = trainer.update().scalars
     _, observation, reward = trainer.targets.returns
     values, seen, paid = (each[0, :3, 0, 0] for each in (*observation, reward.targets))

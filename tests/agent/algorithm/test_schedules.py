@@ -42,27 +42,8 @@ def test_a_member_stops_its_update_at_its_own_limit_on_kl():
 
 
 def test_train_gamma_discounts_the_targets_and_gamma_the_score():
-    discounts = {"gamma": 0.9, "train_gamma": [0.5, 1.0], "first_horizon": 0}
+    discounts = {"gamma": 0.9, "train_gamma": [0.5, 1.0]}
     trainer = trainer_for(toy("Counter"), "reference", num_envs=1, **discounts, **RAW)
     count, _, discounted, _ = trainer.update().episodes.T
     assert_close(trainer.targets.returns[0].targets[:, :3, 0, 1], tensor([[1.75, 1.5, 1], [3, 2, 1]]))
     assert (discounted / count).tolist() == pytest.approx([2.71, 2.71])
-
-
-def test_the_horizon_grows_geometrically_to_each_members_own_and_leaves_the_score_alone():
-    settings = {"gamma": [0.25, 1 - 1 / 256, 1.0], "first_horizon": 2, "num_envs": 1, "total_steps": 80}
-    trainer = trainer_for(toy("Counter"), "reference", epochs=1, **settings, **RAW)
-    discounts = []
-    for _ in range(9):
-        report = trainer.update()
-        discounts.append(report.scalars["value/discount"])
-        gamma = discounts[-1][1]
-        # The Monte Carlo head's target, wherever an episode of three rewards lies whole in the rollout.
-        start = int(trainer.collector.rollout.starts[1, :, 0].nonzero()[0])
-        assert_close(trainer.targets.returns[0].targets[1, start, 0, 1], 1 + gamma + gamma**2)
-    short, middling, endless = torch.stack(discounts).T
-    # The horizon doubles at each of the first 7 updates of 10.
-    assert_close(1 / (1 - middling), tensor([2.0, 4, 8, 16, 32, 64, 128, 256, 256]), rtol=1e-4, atol=0)
-    assert short.tolist() == [0.25] * 9 and (endless[0], endless[-1]) == (0.5, 1)
-    count, _, discounted, _ = report.episodes[0]
-    assert discounted / count == pytest.approx(1 + 0.25 + 0.25**2)

@@ -42,12 +42,12 @@ NORMAL = math.log(2 * math.pi * math.e) / 2 - 0.5  # at the first deviation of a
         (Layout(3, choices=(4,)), {"bonus": "barrier"}, -math.log(4), math.log(4)),
         (Layout(3, choices=(4,)), {"bonus": "barrier:3"}, -3 * math.log(4), math.log(4)),
         (Layout(3, choices=(2, 8)), {}, math.log(4), math.log(16)),
-        (Layout(3, continuous=17), {}, NORMAL, 17 * NORMAL),
-        (Layout(3, continuous=17), {"bonus": "entropy:0.5"}, NORMAL / 2, 17 * NORMAL),
-        (Layout(3, continuous=17), {"bonus_per_dimension": False}, 17 * NORMAL, 17 * NORMAL),
+        (Layout(3, choices=(2, 8)), {"bonus": "entropy"}, math.log(16), math.log(16)),
+        (Layout(3, continuous=17), {}, NORMAL - math.exp(-1) / 2, 17 * NORMAL),
+        (Layout(3, continuous=17), {"bonus": "entropy:0.5"}, 17 * NORMAL / 2, 17 * NORMAL),
     ],
 )
-def test_the_bonus_of_an_untrained_policy_is_that_of_one_dimension(layout, settings, bonus, entropy):
+def test_the_bonus_of_an_untrained_policy(layout, settings, bonus, entropy):
     trainer = drifting(layout, REFERENCE, seeds=1, entropy_coef=1, **settings)
     collect(trainer)
     targets_of(trainer)
@@ -76,7 +76,7 @@ def test_one_seed_gives_one_result_and_neighbours_share_no_stream():
 
 
 def moved_by_the_discrepancy_alone(**settings):
-    trainer = trainer_for(toy("Cue"), ld_weight=1.0, entropy_coef=0.0, **settings)
+    trainer = trainer_for(toy("Cue"), ld_weight=1.0, entropy_coef=0.0, lookahead=0, **settings)
     collect(trainer)
     before = {name: tensor.clone() for name, tensor in weights(trainer, 0).items()}
     # With no advantage and β = 1, only the discrepancy is left of the loss.
@@ -183,3 +183,10 @@ def test_bfloat16_rounds_the_products_and_little_else():
     values = [each.targets.returns[0].values for each in (exact, rounded)]
     assert 1e-4 < (values[0] - values[1]).abs().max() < 0.05
     assert replayed(rounded) == (True, True)
+
+
+def test_pooled_advantages_keep_the_size_of_a_rare_large_cost():
+    scale = trainer_for(toy("Counter"), "reference").advantage_scale
+    for variance in [1.0] * 200 + [381.0]:
+        scale.observe(torch.tensor([variance]))
+    assert_close(scale.unit(), torch.tensor([[20**0.5]]), atol=1e-3, rtol=0)

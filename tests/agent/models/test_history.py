@@ -16,12 +16,19 @@ from tests.support import BARE, RAW, collect, cpu_kernels, replayed, trainer_for
 from tests.toys import toy
 
 
+def widths_for(layout, **settings):
+    return Widths.of(make_config({"env": "any", **settings}), layout)
+
+
 def test_traces_by_hand():
-    traces, kept = Traces(Widths(1, 2, 2, 2, 2, 2, raw=False), [0.5, 1.0]), torch.zeros(1, 1, 18)
+    traces = Traces(widths_for(Layout(2, choices=(2,)), traces=[0.5, 1]), [0.5, 1.0])
+    kept = torch.zeros(1, 1, 22)
     for seen, previous in ([4.0, 2.0], [1.0, 0.0]), ([1.0, 3.0], [0.0, 1.0]):
         kept = traces(kept, torch.tensor([[seen]]), torch.tensor([[previous]]))
-    # What was seen, what was done, what was seen after each of the two actions, and the steps.
-    assert kept.view(2, 9).tolist() == [[3, 4, 0.5, 1, 2, 1, 1, 3, 1.5], [5, 5, 1, 1, 4, 2, 1, 3, 2]]
+    # What was seen, what was done, what was seen after each of the two actions and at first, and the steps.
+    fading, whole = kept.view(2, 11).tolist()
+    assert fading == [3, 4, 0.5, 1, 2, 1, 1, 3, 2, 1, 1.5]
+    assert whole == [5, 5, 1, 1, 4, 2, 1, 3, 4, 2, 2]
 
 
 def test_traces_are_squashed_and_standardised():
@@ -32,7 +39,8 @@ def test_traces_are_squashed_and_standardised():
 
 def test_both_cross_rollouts_and_are_cleared_where_an_episode_starts():
     settings = {"env_kwargs": {"length": 5}, "previous_action": False, "num_envs": 1, **RAW}
-    trainer = trainer_for(toy("Counter"), "reference", traces=[0.5], window=2, history_gain=0.5, **settings)
+    settings |= {"traces": [0.5], "window": 2, "filters": 0, "history_gain": 0.5}
+    trainer = trainer_for(toy("Counter"), "reference", **settings)
     collect(trainer)
     decisions = collect(trainer).decisions
     assert decisions.inputs[0, :4, 0, 0].tolist() == [3, 4, 0, 1]
@@ -56,13 +64,13 @@ def test_a_replayed_member_trains_as_it_does_alone_in_plain_torch():
 
 
 def test_with_a_shortcut_history_counts_for_nothing_at_first_and_then_passes_the_core():
-    trainer = trainer_for("tmaze_2", "reference", traces=[1], window=2, shortcut=True)
+    trainer = trainer_for("tmaze_2", "reference", traces=[1], window=2, filters=0, shortcut=True)
     network, decisions = trainer.network, collect(trainer).decisions
     assert torch.equal(decisions.outputs[..., 8:], decisions.inputs[..., 9:])
 
     def logits(inputs):
-        outputs, _ = network.unroll(inputs, trainer.collector.rollout.first, inputs[..., 0] > 99)
-        return network.logits(outputs.flatten(1, 2))
+        outputs, _ = network.unroll(inputs, None, trainer.collector.rollout.first, inputs[..., 0] > 99)
+        return network.policy(outputs.flatten(1, 2))[0]
 
     seen = decisions.inputs.clone()
     other = torch.cat([seen[..., :9], seen[..., 9:] + 1], -1)
@@ -91,15 +99,16 @@ def test_traces_sum_centred_numbers_and_count_binary_ones():
     seen[0, 2:4] = torch.tensor([1, 0])
     network.observe(seen[None])
     episode = torch.tensor([[101.0, 0, 1, 1, 7], [100, 0, 1, 0, 7], [100, 1, 0, 1, 8]])
-    assert_close(traces_after(network, episode), torch.tensor([1, -2.5, 2, -1, 0, 3]))
+    assert_close(traces_after(network, episode), torch.tensor([1, -2.5, 2, -1, 0, 1, -1, 1, 0, 0, 3]))
 
 
 def test_a_trace_is_a_plain_sum_up_to_its_span_and_then_grows_no_more():
     network = network_for(Layout(2, choices=(2,)), previous_action=False, window=0, **RAW)
     seen = torch.tensor([[0.0, 1]]).repeat(SPAN + 100, 1)
     seen[0, 0] = 1
-    assert traces_after(network, seen[:SPAN]).tolist() == [1, SPAN, SPAN]
-    assert_close(traces_after(network, seen), torch.tensor([(1 - 1 / SPAN) ** 100, SPAN, SPAN]))
+    assert traces_after(network, seen[:SPAN]).tolist() == [1, SPAN, 1, 1, SPAN]
+    faded = (1 - 1 / SPAN) ** 100
+    assert_close(traces_after(network, seen), torch.tensor([faded, SPAN, faded, faded, SPAN]))
 
 
 def test_in_endless_episodes_the_environments_take_turns_to_restart_their_traces(monkeypatch):
@@ -121,7 +130,7 @@ def test_the_history_of_a_wide_observation_is_small(layout):
         return sum(each.nbytes for each in network.state_dict().values()) / 1e6
 
     whole, bare = network_for(layout), network_for(layout, **BARE)
-    assert 0 < whole.history_size < 500
+    assert 0 < whole.shortcut < 500 and whole.history_size < 1500
     assert megabytes(whole) - megabytes(bare) < 2
 
 
