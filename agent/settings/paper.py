@@ -3,9 +3,9 @@
 from typing import Any
 
 from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.tasks import is_task
 
 from .config import Config
-from .recipes import task_of
 
 _GENERAL = {
     "encoder": "dense",
@@ -61,6 +61,13 @@ _AGENTS: dict[str, dict[str, tuple[float, ...]]] = {
     "battleship_10": {"ld": (2.5e-4, 0.1, 0.95, 0.5), "rnn": (2.5e-5, 0.7), "memoryless": (2.5e-5, 0.1)},
     "pocman": {"ld": (2.5e-4, 0.95, 0.5, 0.5), "rnn": (2.5e-5, 0.7), "memoryless": (2.5e-4, 0.7)},
 }
+
+
+def task_of(config: Config) -> str:
+    """The environment's whole name, but the same for the built-in T-mazes of every length."""
+    if config.env.startswith("tmaze"):
+        return "tmaze" if is_task(config.env) else ""
+    return config.env
 
 
 def is_published(config: Config) -> bool:

@@ -2,35 +2,39 @@
 
 from typing import Any
 
-from lambda_discrepancy.envs.tasks import is_task
-
 from .config import Config
 
-_PLAIN = {"history_gain": 1.0, "previous_action": False, "window": 0}
+# RockSample's recipes were tuned with these.
+_PLAIN = {
+    "previous_action": False,
+    "window": 0,
+    "history_gain": 1.0,
+    "lookahead": 0.0,
+    "advantages_from": "first",
+    "pool_advantages": False,
+    "value_coef": 0.5,
+    "max_grad_norm": 0.5,
+}
 # Sampling blindly loses, so under an entropy bonus it dies out before the far rocks are learnt.
 _ROCKSAMPLE = {
     **_PLAIN,
     "total_steps": 3_000_000,
     "hidden_size": 128,
-    "previous_action": False,
-    "window": 0,
     "num_envs": 128,
     "rollout_steps": 16,
     "epochs": 8,
     "gae_lambda": 0.4,
+    "entropy_coef": 0.04,
     "bonus": "barrier:100",
 }
 # A policy that narrows early forgets the far rocks, or walks straight to the exit.
 _ONE_STEP_READINGS = {
     **_PLAIN,
     "total_steps": 5_000_000,
-    "previous_action": False,
     "traces": (0.9,),
-    "window": 0,
     "shortcut": False,
     "num_envs": 256,
     "rollout_steps": 16,
-    "epochs": 2,
     "lr": 5e-3,
     "gamma": 0.995,
     "gae_lambda": 0.4,
@@ -56,13 +60,5 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def task_of(config: Config) -> str:
-    """The environment's whole name, but the same for the built-in T-mazes of every length."""
-    if config.env.startswith("tmaze"):
-        return "tmaze" if is_task(config.env) else ""
-    return config.env
-
-
 def recipe_settings(config: Config) -> dict[str, Any]:
-    task = task_of(config)
-    return RECIPES.get(f"{task} {config.env_kwargs.get('readings')}") or RECIPES.get(task, {})
+    return RECIPES.get(f"{config.env} {config.env_kwargs.get('readings')}") or RECIPES.get(config.env, {})

@@ -30,12 +30,14 @@ def test_the_loss_sees_what_acting_gave(env, settings, kernels, monkeypatch):
     trainer = trainer_for(env, kernels, seeds=2, lr=0.03, **settings)
     trainer.update()  # so that the policy is not nearly uniform
     shuffled = torch.tensor([[2, 0, 3], [1, 3, 0]])
-    monkeypatch.setattr(losses, "ppo_loss", lambda *arguments: (arguments, {}))
+    calls, ppo_loss = [], losses.ppo_loss
+    monkeypatch.setattr(losses, "ppo_loss", lambda *given: calls.append(given) or ppo_loss(*given))
     for _ in range(3):
         collect(trainer)
         targets = targets_of(trainer)
         with using(trainer.kernels):
-            (log_probs, _, _, _, critics, *_), _ = trainer.loss(shuffled)
+            trainer.loss(shuffled)
+        log_probs, _, _, _, critics, *_ = calls.pop()
         wanted = [
             take(each, shuffled, axis=2).flatten(1, 2)
             for each in (targets.log_probs, targets.returns[0].values)

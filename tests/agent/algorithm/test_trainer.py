@@ -60,7 +60,7 @@ def test_the_bonus_of_an_untrained_policy(layout, settings, bonus, entropy):
 
 
 def test_members_have_their_own_convolutions():
-    settings = {"env_kwargs": {"kind": "nested"}}
+    settings = {"env_kwargs": {"kind": "nested"}, "filters": 0}
     pair, alone = (
         trainer_for(toy("Anything"), **seeds, **settings).network for seeds in ({"seeds": 2}, {"seed": 1})
     )

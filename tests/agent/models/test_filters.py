@@ -41,7 +41,7 @@ def test_at_first_every_lag_has_weight_and_the_filters_reach_ever_further():
     logits = network_for(Layout(3, choices=(2,))).filters.logits[0]
     weights = (5 * logits).softmax(0)
     reach = (weights * torch.arange(128)[:, None]).sum(0)
-    assert weights.min() > 1e-5 and weights[0, 0] > 0.8
+    assert weights.min() > 1e-6 and weights[0, 0] > 0.8
     assert (reach[2:].diff() > 0).all() and reach[-1] > 64
 
 

@@ -113,7 +113,7 @@ def test_a_name_like_a_tasks_gets_the_defaults(env):
 
 
 @pytest.mark.parametrize(
-    ("env", "task"), [("RockSample-11-11-v0", "rocksample_11_11"), ("TMaze-v0", "tmaze_3")]
+    ("env", "task"), [("RockSample-11-11-v0", "rocksample_11_11"), ("RockSample-5-5-v0", "rocksample_5_5")]
 )
 def test_a_tasks_gymnasium_id_gets_its_recipe(env, task):
     by_id, by_name = (replace(make_config({"env": each}), env="x", env_kwargs={}) for each in (env, task))
