@@ -78,16 +78,11 @@ def read(path: Path) -> dict[str, Any]:
             raise DamagedError(f"{path} is empty.")
         try:
             intact = zipfile.ZipFile(file).testzip() is None
-        except Exception:  # each kind of damage raises its own kind of error, here and below
-            raise DamagedError(f"{path} is cut off, damaged or not a checkpoint.") from None
-        if not intact:
-            raise DamagedError(f"{path} is damaged: its checksum does not match.")
-        try:
             file.seek(0)
             with warnings.catch_warnings(action="ignore"):
-                stored = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception:
-            stored = None
+                stored: Any = torch.load(file, map_location="cpu", weights_only=True) if intact else None
+        except Exception:  # each kind of damage raises its own kind of error
+            raise DamagedError(f"{path} is cut off, damaged or not a checkpoint.") from None
     ours = isinstance(stored, dict) and stored.get("format") == FORMAT
     if not ours or not isinstance(version := stored.get("version"), int):
         raise DamagedError(f"{path} is damaged or not a checkpoint of {FORMAT}.")
