@@ -6,7 +6,6 @@ python -m benchmarks.learning TABLE [ROW ...] [--seeds K] [--show]
 import json
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,36 +16,27 @@ import torch
 import lambda_discrepancy as ld
 from benchmarks.learning_tables import TABLES, Row
 from benchmarks.stored import load, store
-from benchmarks.tables import RESULTS, stretches
+from benchmarks.tables import RESULTS
 from lambda_discrepancy.agent.cli.common import Parser, short_errors
 from lambda_discrepancy.agent.cli.tables import estimate
 from lambda_discrepancy.agent.run.means import mean_interval
 from lambda_discrepancy.agent.settings.chain import make_config
 
-FIRST_SEED, SEARCH_SEEDS, EPISODES, CURVE_POINTS = 100, 2, 100, 20
+FIRST_SEED, SEARCH_SEEDS, EPISODES = 100, 2, 100
 
 
 def measure(settings: dict[str, Any]) -> dict[str, Any]:
-    curves = defaultdict(list)
-
-    def note(event: ld.Event) -> None:
-        for member, scalars in event.scalars.items():
-            if "episode/return" in scalars:
-                curves[member].append((event.steps, scalars["episode/return"]))
-
     began, config = time.process_time(), make_config(settings)
     with tempfile.TemporaryDirectory() as folder:
-        ld.train(**settings, run_dir=folder, quiet=True, threads=1, device="cpu", callback=note)
+        ld.train(**settings, run_dir=folder, quiet=True, threads=1, device="cpu")
         minutes = (time.process_time() - began) / 60 / config.population
         members = ld.evaluate(folder, episodes=EPISODES, trust_env=True, device="cpu")["members"]
-    steps = config.total_steps
     return {
-        "steps": steps,
+        "steps": config.total_steps,
         "minutes": minutes,
         "seeds": [member.seed for member in config.members()],
         "returns": [member["mean_return"] for member in members],
         "discounted": [member["mean_discounted_return"] for member in members],
-        "curves": [stretches(np.array(curve).T, steps, CURVE_POINTS) for curve in curves.values()],
     }
 
 

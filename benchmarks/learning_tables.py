@@ -19,43 +19,27 @@ def _popgym(name: str, **settings: Any) -> dict[str, Any]:
     return {"env": f"popgym-{name}-v0", **settings}
 
 
-_NO_GRU = {"core": "dense", "raw_history": True}
 RECORDS = {
     "battleship_10": Row({"env": "battleship_10"}, 3, 19),
     "rocksample_11_11": Row({"env": "rocksample_11_11"}, 2, 25),
-    "RepeatPreviousMedium": Row(_popgym("RepeatPreviousMedium"), 3, 1.0),
-    "RepeatPreviousHard": Row(_popgym("RepeatPreviousHard"), 3, 0.91),
-    "CountRecallEasy": Row(_popgym("CountRecallEasy"), 3, 0.51),
-    "rocksample_11_11_one_step": Row(
-        {"env": "rocksample_11_11", "env_kwargs": ONE_STEP, "ld_weight": 0.5, "raw_history": True}
-        | {"gamma": 0.99, "train_gamma": 0.995},
-        3,
-    ),
-    "rocksample_15_15": Row({"env": "rocksample_15_15", **_NO_GRU}, 3, 23.5),
-    "AutoencodeEasy": Row(_popgym("AutoencodeEasy", **_NO_GRU), 3, 0.5),
+    "rocksample_11_11_one_step": Row({"env": "rocksample_11_11", "env_kwargs": ONE_STEP}, 3),
+    "rocksample_15_15": Row({"env": "rocksample_15_15"}, 3, 23.5),
 }
 
-# A recipe without its GRU at a part of its budget, whole and with one choice undone.
-_CORES = ("gru", "lru", "matrix")
-_UNDONE: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
-    "battleship_10": (
-        {"total_steps": 300_000},
-        {"no_traces": {"traces": ()}, "no_feed": {"aux": ()}, "no_shortcut": {"shortcut": False}},
-    ),
-    "RepeatPreviousMedium": (
-        {"total_steps": 80_000, "entropy_coef": 0.01, "anneal_entropy": False},
-        {core: {"window": 0, "core": core} for core in _CORES},
-    ),
-    "CountRecallEasy": ({"total_steps": 200_000}, {core: {"traces": (), "core": core} for core in _CORES}),
+# The default agent at 200,000 steps, whole and without one part, where that part should count.
+_PRACTICAL = Path(__file__).with_name("practical_tasks.py")
+_WITHOUT: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "filters": (_popgym("RepeatPreviousMedium"), {"filters": 0}),
+    "traces": (_popgym("RepeatFirstHard"), {"traces": ()}),
+    "lookahead": (_popgym("CountRecallEasy"), {"lookahead": 0}),
+    "pooling": ({"env": f"{_PRACTICAL}:Maintenance"}, {"pool_advantages": False, "max_grad_norm": 0.5}),
+    "mean": ({"env": f"{_PRACTICAL}:Inventory"}, {"advantages_from": "first"}),
 }
 PARTS = {
-    f"{task}/{label}": Row(RECORDS[task].settings | _NO_GRU | settings | changes, 3)
-    for task, (settings, variants) in _UNDONE.items()
-    for label, changes in {"recipe": {}, **variants}.items()
+    f"{part}/{label}": Row(task | {"total_steps": 200_000} | changes, 3)
+    for part, (task, undone) in _WITHOUT.items()
+    for label, changes in {"with": {}, "without": undone}.items()
 }
-# At full length: this recipe gains most in its last third.
-for label, bonus in {"recipe": {}, "entropy": {"bonus": "entropy", "entropy_coef": 0.4}}.items():
-    PARTS[f"rocksample_11_11/{label}"] = Row({"env": "rocksample_11_11", **_NO_GRU, **bonus}, 3)
 
 # One kind of memory each, with no flags.
 MEMORY = {
@@ -68,7 +52,9 @@ CORES = {core: Row(_CORE_ALONE | {"core": core}, 3, solved=0.9) for core in ("at
 
 # A bare GRU, so that whatever is remembered has to be learnt.
 _BARE = {"traces": (), "window": 0, "shortcut": False, "previous_action": True, "hidden_size": 32}
-_PLAIN_PPO = {"num_envs": 32, "rollout_steps": 32, "epochs": 2, "first_horizon": 0, "gae_lambda": 0.95}
+_PLAIN_PPO: dict[str, Any] = {"num_envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.95}
+_PLAIN_PPO |= {"lookahead": 0, "advantages_from": "first", "pool_advantages": False}
+_PLAIN_PPO |= {"value_coef": 0.5, "max_grad_norm": 0.5}
 _FIXED_BONUS = {"bonus": "entropy", "entropy_coef": 0.05, "anneal_entropy": False}
 _NEED_MEMORY: dict[str, dict[str, Any]] = {
     "tmaze_15": {"env": "tmaze_15", "total_steps": 120_000},

@@ -20,7 +20,9 @@ from tests.support import ROOT, SMALL_FLAGS, curves, newest
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = [*SMALL_FLAGS, "--total-steps", "96", "--device", "cpu", "--keep-checkpoints", "9"]
-TRACES = 5 + 4 + 5 * 4 + 1  # of the T-maze's observations, actions, their products and the steps
+# On the T-maze, the traces of observations, actions, their products, the first observation and the steps;
+# the observation and its change; and eight filters of observations and actions.
+HISTORY = (5 + 4 + 5 * 4 + 5 + 1) + 2 * 5 + 8 * (5 + 4)
 # Large steps on one rollout, so that some ratios pass the dual clip.
 RASH = ["--lr", "0.2", "--epochs", "8", "--entropy-coef", "0"]
 
@@ -122,8 +124,8 @@ def test_the_core_trains_remembers_and_needs_trust(run):
 
 def test_the_encoder_trains(run):
     weights = learnt(run("run", *flags("An encoder")), "encoder.")
-    # Five observations, four previous actions and their traces, then the layer norm's gain.
-    assert (weights["0.weight"].shape, weights["1.weight"].shape) == ((1, 8, 9 + TRACES), (1, 8))
+    # Five observations, four previous actions and the history, then the layer norm's gain.
+    assert (weights["0.weight"].shape, weights["1.weight"].shape) == ((1, 8, 9 + HISTORY), (1, 8))
 
 
 def test_the_auxiliary_loss_trains_the_core_by_its_weight(run):
@@ -131,7 +133,7 @@ def test_the_auxiliary_loss_trains_the_core_by_its_weight(run):
     folder, plain = run("run", *example), run("plain", *example[:2])
     muted = run("muted", *(word.replace(":0.5", ":0") for word in example))
     assert core_differs(folder, plain) and not core_differs(muted, plain)
-    assert learnt(folder, "auxiliary.0.guess.")["weight"].shape == (1, 1, 8 + TRACES + 4)
+    assert learnt(folder, "auxiliary.0.guess.")["weight"].shape == (1, 1, 8 + HISTORY + 4)
     logged = curves(folder / "seed=0")
     (_, loss), (_, worst) = (logged[f"aux/GuessReward/{name}"][0] for name in ("loss", "worst"))
     assert 0 < loss < worst**2

@@ -57,6 +57,16 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "rocksample_11_11 one_step": _ONE_STEP_READINGS,
     "rocksample_15_15 one_step": {**_ONE_STEP_READINGS, "total_steps": 10_000_000},
+    # A good shot shows at once, so looking far ahead only adds noise.
+    "battleship_10": {
+        "total_steps": 1_500_000,
+        "hidden_size": 32,
+        "num_envs": 64,
+        "rollout_steps": 32,
+        "gamma": 0.95,
+        "gae_lambda": 0.5,
+        "entropy_coef": 0.02,
+    },
 }
 
 
