@@ -6,7 +6,7 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, cast
 
-from lambda_discrepancy.envs.errors import RunError, UsageError
+from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.sources import EnvLike
 
 from .algorithm.functional import discrepancy_loss, lambda_returns
@@ -25,7 +25,7 @@ from .study.finding import checkpoints_in, find_member
 from .study.jobs import is_study
 from .study.launch import StudyResult, start_study
 from .study.options import FILES, Outputs
-from .tuning.search import TuneResult, run_search
+from .tuning.tuner import Tuner, TuneResult
 
 __all__ = [
     "Event",
@@ -169,10 +169,7 @@ def study(
     result = start_study(folder, file, given, quiet, _checked(callback))
     if result.ending.signal:
         signal.raise_signal(result.ending.signal)
-    if result.ending.failed:
-        raise RunError(
-            f"these jobs of {result.folder} failed, as shown above: {'; '.join(result.ending.failed)}."
-        )
+    result.require_no_failure()
     return result
 
 
@@ -194,7 +191,7 @@ def tune(
     file = read_settings(config) | _given(run_dir=run_dir, quiet=quiet)
     asked = {name: file.pop(name) for name in ("tune", "space") if name in file}
     folder, quiet = _placing(file)
-    result = run_search(folder, file | asked, _given(env=env, tune=trials, space=space) | keywords, quiet)
+    result = Tuner(file | asked, _given(env=env, tune=trials, space=space) | keywords, quiet).run(folder)
     if result.signal:
         signal.raise_signal(result.signal)
     return result

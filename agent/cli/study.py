@@ -6,8 +6,8 @@ from pathlib import Path
 from lambda_discrepancy.envs.errors import UsageError
 
 from ..run import means
-from ..settings.chain import Layer, split
-from ..settings.config import Config, EvaluationOptions, Runtime, Scheduling
+from ..settings.chain import Layer
+from ..settings.config import EvaluationOptions, Runtime, Scheduling
 from ..settings.fields import flag
 from ..settings.parts import own_parts
 from ..study import slurm
@@ -18,9 +18,7 @@ from .common import stdout_to_stderr
 from .flags import command
 
 
-def resume(folder: Path, settings: Layer) -> None:
-    given, how, where = split(settings, Config, Runtime, Scheduling)
-    scheduling = Scheduling(**where)
+def resume(folder: Path, given: Layer, runtime: Runtime, scheduling: Scheduling) -> None:
     moved = given.pop("env", None)
     for name in given:
         raise UsageError(
@@ -29,17 +27,16 @@ def resume(folder: Path, settings: Layer) -> None:
         )
     if moved:
         relocate(folder, [moved] if isinstance(moved, str) else moved)
-    finish(run_study(folder, None, Runtime(**how), scheduling), scheduling)
+    finish(run_study(folder, None, runtime, scheduling), scheduling)
 
 
-def rerun_best(sweep: Path, settings: Layer, folder: Path | None, trust: bool) -> None:
-    given, how, where = split(settings, Config, Runtime, Scheduling)
-    scheduling = Scheduling(**where)
+def rerun_best(
+    sweep: Path, given: Layer, runtime: Runtime, scheduling: Scheduling, folder: Path | None, trust: bool
+) -> None:
     for name in given.keys() - {"seed", "seeds"}:
         raise UsageError(f"--rerun-best takes its settings from the sweep, so drop {flag(name)}.")
     if folder and folder.resolve() == sweep.resolve():
         raise UsageError("the fresh seeds must stay apart from the sweep's. Drop --run-dir, or name another.")
-    runtime = Runtime(**how)
     options = EvaluationOptions(device=runtime.device if scheduling.slurm is None else "cpu", trust_env=trust)
     with stdout_to_stderr(), chdir("."):  # an environment may change the working directory
         arms = best_arms(sweep, options, given.get("seed"), given.get("seeds"))
@@ -75,7 +72,7 @@ def _report(result: StudyResult, scheduling: Scheduling) -> str:
                 lines.append(f"  {job.name:{width}}  {state if failed or job.steps(folder) else 'waiting'}")
     trust = ["--trust-env"] * any(job.source.imports or any(own_parts(job.config)) for job in result.jobs)
     lines.append(f"Curves:    {command('tensorboard', '--logdir', folder / means.FOLDER)}")
-    profile = ["--profile"] * (len({job.env for job in result.jobs}) > 1)
+    profile = ["--profile"] * (len({repr(job.source) for job in result.jobs}) > 1)
     lines.append(f"Compare:   {command('evaluate', folder, *trust, '--plot', '--csv', *profile)}")
     if left:
         where = [] if scheduling.slurm is None else ["--slurm", *scheduling.slurm]

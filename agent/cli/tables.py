@@ -6,6 +6,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from ..study.spreadsheet import entries
+from ..study.typesetting import estimate
+
 Record = dict[str, Any]
 MAX_ROWS = 40
 
@@ -37,11 +40,11 @@ def _members(summary: Record) -> Iterator[str]:
             ["", "return [95% interval]", "discounted", "length"],
             *(row(each["name"], each) for each in own),
         ]
-        if len(members) > 1 and checkpoint == members[-1]["checkpoint"]:
-            rows.append(row("overall", summary))
         if checkpoint == members[-1]["checkpoint"]:
+            rows += [row("overall", summary)] * (len(members) > 1)
             rows += [row(each["name"], each) for each in summary.get("baselines", ())]
-            rows += [_published(each, 1) for each in summary.get("published", ())]
+            for each in summary.get("published", ()):
+                rows.append([each["name"], f"{each['mean_return']:.4g}", "", ""])
         yield _aligned(rows)
     yield from (f"mean of info[{key!r}]: {value:.4g}" for key, value in summary["info"].items())
     yield from (note for note in summary["notes"] if note.startswith("Published"))
@@ -49,59 +52,40 @@ def _members(summary: Record) -> Iterator[str]:
 
 def _comparison(summary: Record) -> Iterator[str]:
     episodes = summary["members"][0]["episodes"]
-    for env, settings in groupby(summary["settings"], itemgetter("env")):
+    for env in dict.fromkeys(each["env"] for each in summary["settings"]):
         yield f"{env}: return over {episodes} episodes per seed, with 95% intervals over seeds"
-        rows = [["", "seeds", "mean", "interquartile mean"]]
-        for each in (*settings, *(each for each in summary.get("baselines", ()) if each["env"] == env)):
-            rows.append([each.get("label") or each["name"], str(len(each["seeds"])), *_estimates(each)])
-        rows += [_published(each, 2) for each in summary.get("published", ()) if each["env"] == env]
-        yield _aligned(rows) + "\n"
-        if pairs := [_pair(each) for each in summary["comparisons"] if each["env"] == env]:
-            yield _aligned([["", "difference", "P(improvement)", "verdict"], *pairs]) + "\n"
+        yield _scores([each for each in entries(summary) if each["env"] == env])
+        yield from _pairs([each for each in summary["comparisons"] if each["env"] == env])
     if summary.get("aggregates"):
-        yield from _across_tasks(summary)
+        yield f"{len(summary['normalization'])} tasks: normalised score, with 95% stratified intervals"
+        others = [{"label": name, "mean": mean} for name, mean in summary["reference_means"].items()]
+        yield _scores(summary["aggregates"] + others)
+        yield from _pairs(summary["aggregate_comparisons"])
     yield from summary["notes"]
 
 
-def _across_tasks(summary: Record) -> Iterator[str]:
-    yield f"{len(summary['normalization'])} tasks: normalised score, with 95% stratified bootstrap intervals"
-    rows = [["", "mean", "interquartile mean"]]
-    rows += [[each["label"], *_estimates(each)] for each in summary["aggregates"]]
-    rows += [[name, f"{mean:.4g}", ""] for name, mean in summary["reference_means"].items()]
-    yield _aligned(rows) + "\n"
-    if pairs := [[_versus(each), _improvement(each)] for each in summary["aggregate_comparisons"]]:
-        yield _aligned([["", "P(improvement)"], *pairs]) + "\n"
+def _scores(records: list[Record]) -> str:
+    rows = [["", "seeds" * ("seeds" in records[0]), "mean", "interquartile mean"]]
+    for each in records:
+        cells = [_estimate_of(each, name) for name in ("mean", "iqm")]
+        rows.append([each["label"], str(len(each.get("seeds", ())) or ""), *cells])
+    return _aligned(rows) + "\n"
 
 
-def _estimates(record: Record) -> list[str]:
-    return [estimate(record[name], record[f"{name}_interval"]) for name in ("mean", "iqm")]
+def _pairs(pairs: list[Record]) -> Iterator[str]:
+    """Those across tasks have no difference and no verdict."""
+    rows = []
+    for pair in pairs:
+        names, verdict = f"{pair['first']}  vs  {pair['second']}", pair.get("verdict", "").replace("_", " ")
+        chance = estimate(pair["probability_of_improvement"], pair["probability_interval"], ".2f")
+        rows.append([names, _estimate_of(pair, "difference"), chance, verdict])
+    if rows:
+        tested = "verdict" in pairs[0]
+        yield _aligned([["", "difference" * tested, "P(improvement)", "verdict" * tested], *rows]) + "\n"
 
 
-def _published(record: Record, column: int) -> list[str]:
-    row = [record["name"], "", "", ""]
-    row[column] = f"{record['mean_return']:.4g}"
-    return row
-
-
-def _versus(pair: Record) -> str:
-    return f"{pair['first']}  vs  {pair['second']}"
-
-
-def _improvement(pair: Record) -> str:
-    return estimate(pair["probability_of_improvement"], pair["probability_interval"], ".2f")
-
-
-def _pair(pair: Record) -> list[str]:
-    return [
-        _versus(pair),
-        estimate(pair["difference"], pair["difference_interval"]),
-        _improvement(pair),
-        pair["verdict"].replace("_", " "),
-    ]
-
-
-def estimate(value: float, interval: list[float] | None, form: str = ".4g") -> str:
-    return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
+def _estimate_of(record: Record, name: str) -> str:
+    return estimate(record[name], record.get(f"{name}_interval")) if name in record else ""
 
 
 def paragraph(text: str) -> str:

@@ -100,7 +100,7 @@ def _carry_out(file: Layer, flags: Layer) -> None:
     from ..run.resources import TooLargeError
     from ..study.jobs import is_study
     from ..study.launch import start_study
-    from ..tuning.record import is_search
+    from ..tuning.search import is_search, load_search
     from . import study, tune
 
     resumed, sweep, trust, printing = map(flags.pop, ("resume", "rerun_best", "trust_env", "print_config"))
@@ -108,20 +108,20 @@ def _carry_out(file: Layer, flags: Layer) -> None:
         flags.pop(name, file.pop(name, None)) for name in ("run_dir", "overwrite", "quiet")
     )
     folder = None if folder is None else Path(folder)
+    if is_search(resumed):
+        stored = load_search(resumed)
+        file = stored.given | {"tune": stored.count, "space": stored.space} | file
     settings = overlay(file, flags)
     if resumed and folder and folder.resolve() != resumed.resolve():
         raise UsageError("--run-dir contradicts --resume: a run continues in its own folder.")
     if sum(map(bool, (resumed, sweep, printing))) > 1:
         raise UsageError("--resume, --rerun-best and --print-config contradict each other. Give one of them.")
-    if settings.keys() & {"tune", "space"} or is_search(resumed):
+    if settings.keys() & {"tune", "space"}:
         if sweep or overwrite or (resumed and not is_search(resumed)):
-            raise UsageError(
-                "--tune goes with neither --overwrite, --rerun-best nor --resume of a run or study."
-            )
-        return tune.carry_out(resumed or folder, file, flags, bool(resumed), printing, bool(quiet))
-    _, _, where, variation = split(settings, Config, Runtime, Scheduling, Variation)
-    scheduling = Scheduling(**where)
-    single = is_single_run(settings)
+            raise UsageError("--tune goes with no --overwrite, --rerun-best or --resume of a run or study.")
+        return tune.search(resumed or folder, file, flags, printing, bool(quiet))
+    given, how, where, variation = split(settings, Config, Runtime, Scheduling, Variation)
+    scheduling, single = Scheduling(**where), is_single_run(settings)
     if variation and (resumed or sweep):
         raise UsageError("to add to a study, repeat its first command with the new values and its --run-dir.")
     if overwrite and (sweep or resumed or is_study(folder) or not single):
@@ -130,9 +130,9 @@ def _carry_out(file: Layer, flags: Layer) -> None:
     if printing:
         print(as_toml(_resolved(file, flags, folder, single and not is_study(folder))))
     elif sweep:
-        study.rerun_best(sweep, settings, folder, trust)
+        study.rerun_best(sweep, given, Runtime(**how), scheduling, folder, trust)
     elif is_study(resumed):
-        study.resume(resumed, settings)
+        study.resume(resumed, given, Runtime(**how), scheduling)
     elif resumed and not single:
         raise UsageError(
             f"{resumed} is not a study. Drop the flags of a study, or start one in a new folder."

@@ -4,29 +4,23 @@ from pathlib import Path
 
 from ..settings.chain import Layer
 from ..settings.files import as_toml
-from ..tuning.record import load_search
-from ..tuning.search import BEST, CONFIRMATION, TuneResult, plan_search, run_search
+from ..tuning.tuner import BEST, CONFIRMATION, Tuner, TuneResult
 from .common import stdout_to_stderr
 from .flags import command
 from .tables import estimate
 
 
-def carry_out(
-    folder: Path | None, file: Layer, flags: Layer, resumed: bool, printing: bool, quiet: bool
-) -> None:
-    if folder and resumed:
-        stored = load_search(folder)
-        file = stored.given | {"tune": stored.count, "space": stored.space} | file
+def search(folder: Path | None, file: Layer, flags: Layer, printing: bool, quiet: bool) -> None:
+    with stdout_to_stderr():
+        tuner = Tuner(file, flags, quiet)
     if printing:
-        with stdout_to_stderr():
-            search = plan_search(file, flags)[0]
-        print(as_toml(search.defaults | {"tune": search.count}), "[space]", sep="\n\n")
-        for name, entry in search.space.items():
+        print(as_toml(tuner.search.defaults | {"tune": tuner.search.count}), "[space]", sep="\n\n")
+        for name, entry in tuner.search.space.items():
             if isinstance(entry, list):
                 entry = ["none" if choice is None else choice for choice in entry]  # as TOML has no null
             print(as_toml({name: entry}))
         return
-    result = run_search(folder, file, flags, quiet)
+    result = tuner.run(folder)
     print(_report(result), flush=True)
     if result.signal:
         raise SystemExit(128 + result.signal)

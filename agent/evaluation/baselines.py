@@ -13,7 +13,7 @@ from lambda_discrepancy.envs.actions import ActionDecoder
 from lambda_discrepancy.envs.batching import apart_if_isolated, probe
 from lambda_discrepancy.envs.contract import blaming, close_env, reset_env, step_env
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.global_streams import seed_global_streams
+from lambda_discrepancy.envs.global_streams import global_streams, seed_global_streams
 from lambda_discrepancy.envs.masks import mask_in
 from lambda_discrepancy.envs.registry import make_env
 from lambda_discrepancy.envs.sources import EnvSource
@@ -45,19 +45,16 @@ class Baseline:
                 own = [seed for each in rounds for seed in each[at]][: options.episodes]
                 own = own if found.compiled else [seed % 2**31 for seed in own]  # as a batch passes them on
                 played = apart_if_isolated(source, partial(self._play, source, own, member.gamma, cap))
-                records[member.seed] = {
-                    **dict(zip(MEANS, played[:3].mean(1).tolist(), strict=True)),
-                    "return_interval": mean_interval(played[0]),
-                    "capped_episodes": int(played[3].sum()),
-                    "info": {},
-                }
+                means = dict(zip(MEANS, played[:3].mean(1).tolist(), strict=True))
+                rest = {"return_interval": mean_interval(played[0]), "capped_episodes": int(played[3].sum())}
+                records[member.seed] = means | rest | {"info": {}}
         return records
 
     def _play(self, source: EnvSource, seeds: list[int], gamma: float, cap: int) -> np.ndarray:
         """Return, discounted return, length and whether it was capped, `[4, episodes]`."""
         env = make_env(source)
         try:
-            with blaming(f"the baseline {self.name} on {source.name}"):
+            with global_streams(seeds[0]), blaming(f"the baseline {self.name} on {source.name}"):
                 decoder = ActionDecoder(env.action_space)
                 return np.array([self._episode(env, decoder, seed, gamma, cap) for seed in seeds]).T
         finally:
@@ -73,7 +70,7 @@ class Baseline:
         for time in range(cap):
             action = self._act(observation, mask_in(info), decoder)
             observation, reward, terminated, truncated, info = step_env(env, action)
-            reward = np.asarray(reward).item()
+            reward = np.asarray(reward, np.float32).item()  # as an agent's, so that equal play ties
             total += reward
             discounted += reward * gamma**time
             if terminated or truncated:
@@ -115,22 +112,25 @@ def _in_space(action: Any, space: Any) -> Any:
     return None
 
 
+def baselines_of(given: Any) -> list[Baseline]:
+    several = given if isinstance(given, list | tuple) else [given]
+    baselines = [Baseline(each) for each in several if each is not None]
+    if len({each.name for each in baselines}) < len(baselines):
+        raise UsageError("--baseline needs classes with different names.")
+    return baselines
+
+
 def _policy(given: Any) -> Any:
-    found = given
+    place, _, name = str(given).rpartition(":")
+    if isinstance(given, str) and not place:
+        raise UsageError(f"--baseline must be random or FILE.py:Name, not {given!r}.")
+    if isinstance(given, str) and place.endswith(".py") and not Path(place).expanduser().is_file():
+        raise UsageError(f"there is no file {place}.")
     try:
-        if isinstance(given, str):
-            place, _, name = given.rpartition(":")
-            if not place:
-                raise UsageError(f"--baseline must be random or FILE.py:Name, not {given!r}.")
-            if place.endswith(".py") and not Path(place).expanduser().is_file():
-                raise UsageError(f"there is no file {place}.")
-            if (found := getattr(import_source(place), name, None)) is None:
-                raise UsageError(f"{place} defines no class {name}.")
+        found = getattr(import_source(place), name, None) if isinstance(given, str) else given
         policy = found() if isinstance(found, type) else found
-    except UsageError:
-        raise
     except Exception as error:
         raise UsageError(f"cannot build the baseline {given}: {brief(error)}.") from None
     if not all(callable(getattr(policy, method, None)) for method in ("reset", "act")):
-        raise UsageError(f"the baseline {given} must be a class with reset() and act(observation).")
+        raise UsageError(f"the baseline {given} is no class with reset() and act(observation).")
     return policy

@@ -1,6 +1,5 @@
 """Scoring a checkpoint on fresh episodes, with its weights and statistics frozen."""
 
-import itertools
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
@@ -17,12 +16,7 @@ from ..settings.config import EvaluationOptions
 
 
 def score(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
-    """One record per member."""
-    return score_prepared(checkpoint.to_evaluate(options), options)
-
-
-def score_prepared(checkpoint: Checkpoint, options: EvaluationOptions) -> list[dict[str, Any]]:
-    """Of what `Checkpoint.to_evaluate` gave."""
+    """One record per member, of a checkpoint that `to_evaluate` gave."""
     config, device = checkpoint.config, choose_device(options.device)
     found = probe(checkpoint.source)
     checkpoint.require_same_spaces(found)
@@ -30,8 +24,6 @@ def score_prepared(checkpoint: Checkpoint, options: EvaluationOptions) -> list[d
     kernels = select_kernels(device)
     for message in kernels.notices:
         notify(message)
-    for member in itertools.compress(members, checkpoint.diverged):
-        notify(f"warning: {config.member_name(member)} diverged in training. It is scored as it was stored.")
     with using(kernels):
         network, longest = checkpoint.build_network(device), checkpoint.longest_episode
         records = score_network(network, members, checkpoint.source, found, options, longest)

@@ -110,12 +110,18 @@ def memory_needs(config: Config, layout: Layout, compiled: bool) -> dict[str, in
     return {
         # Weights, best weights and Adam's moments, and their copies for a replay's check or a file.
         "--hidden-size": members * (4 * 16 * sizes.weights + _MEMBER_BYTES),
-        "--num-envs or --rollout-steps": members * (4 * rollouts + environments)
+        rollout_flags(config): members * (4 * rollouts + environments)
         + minibatch
         + min(minibatch, _RECORDING_BYTES),
         # Each pass's order of the environments, and the keys that it is sorted by.
         "--epochs or --num-envs": members * 16 * config.epochs * config.num_envs,
     }
+
+
+def rollout_flags(config: Config) -> str:
+    """What sets a rollout's size. It holds attention's cache for every step."""
+    span = "the SPAN in --core attention:SPAN, " * (split_span(config.core)[0] == "attention")
+    return f"{span}--num-envs or --rollout-steps"
 
 
 def default_threads(config: Config, layout: Layout) -> int:

@@ -1,5 +1,7 @@
 """The suites of `--suite`, the scales on which their tasks are averaged, and their published scores."""
 
+from collections.abc import Mapping
+
 # A GRU, and the best of 13 models: Morad et al. (2023), Table 3.
 POPGYM = {
     "AutoencodeEasy": (-0.283, -0.283),
@@ -45,14 +47,15 @@ PAPER = {
 PUBLISHED_OPTIONS = {"pocman": {"as_published": True}}
 
 _POPGYM = {f"popgym-{name}-v0": scores for name, scores in POPGYM.items()}
-# For each source: its agents, and their returns on each task.
-PUBLISHED: dict[str, tuple[tuple[str, ...], dict[str, tuple[float, ...]]]] = {
-    "Morad et al. (2023), each run's best epoch in 15M steps": (("GRU", "best of 13"), {**_POPGYM}),
-    "Allen et al. (2024), read off the curves' ends, at 3M to 10M steps": (
+# Each source, its agents, and their returns on each task.
+PUBLISHED: list[tuple[str, tuple[str, ...], Mapping[str, tuple[float, ...]]]] = [
+    ("Morad et al. (2023), each run's best epoch in 15M steps", ("GRU", "best of 13"), _POPGYM),
+    (
+        "Allen et al. (2024), read off the curves' ends, at 3M to 10M steps",
         ("ld", "rnn", "memoryless"),
-        {**PAPER},
+        PAPER,
     ),
-}
+]
 
 CONTROL = {
     "HalfCheetah-v5": (-300, 3000),

@@ -18,6 +18,7 @@ from .suites import SUITES
 
 OPTION = "env_kwargs."  # before the name of an environment's option
 Axes = dict[str, list[Any]]
+_WORD = r'(?:\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|"[^"]*"|[^,])+'  # up to a comma outside brackets and quotes
 _SWITCHES = {"on": True, "off": False}
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
@@ -38,14 +39,12 @@ class Variation:
 def separate(file: Layer, flags: Layer) -> tuple[Layer, Layer, Axes]:
     """The two layers without `suite` and `vary`, and the axes. Environments and agents become lists."""
     file, flags = _with_tasks(file), _with_tasks(flags)
-    axes = read_axes((file | flags).get("vary"))
-    given = {*flags, *(OPTION + key for key in flags.get("env_kwargs") or ())}
-    for name in given & axes.keys():
-        if flags.get("vary"):
-            raise UsageError(f"{name} is both given and varied. Drop one of the two.")
-        del axes[name]  # a flag beats the file
-    file = {name: value for name, value in file.items() if name != "vary" and name not in axes}
-    flags = {name: value for name, value in flags.items() if name != "vary"}
+    in_file, axes = read_axes(file.pop("vary", None)), read_axes(flags.pop("vary", None))
+    given = flat(flags)
+    for name in given.keys() & axes.keys():
+        raise UsageError(f"{name} is both given and varied. Drop one of the two.")
+    axes = {name: values for name, values in in_file.items() if name not in given} | axes
+    file = {name: value for name, value in file.items() if name not in axes}
     lists = {name: axes.pop(name) for name in ("env", "agent") if name in axes}
     return file, flags | lists, axes
 
@@ -59,6 +58,14 @@ def _with_tasks(layer: Layer) -> Layer:
     if "env" in layer:
         raise UsageError("--suite stands in place of --env. Drop one of the two.")
     return rest | {"env": list(SUITES[suite])}
+
+
+def flat(settings: Mapping[str, Any]) -> Layer:
+    """With each of the environment's options as a setting of its own, as TOML's dotted keys write them."""
+    if not isinstance(options := settings.get("env_kwargs"), Mapping):
+        return dict(settings)
+    rest = {name: value for name, value in settings.items() if name != "env_kwargs"}
+    return rest | {f"{OPTION}{key}": value for key, value in options.items()}
 
 
 def combinations(axes: Axes) -> Iterator[Layer]:
@@ -80,7 +87,7 @@ def _grids(values: list[Any]) -> list[Any]:
 def read_axes(vary: Any) -> Axes:
     """From a mapping of names to lists, or from words such as `core=gru,lstm`."""
     axes: Axes = {}
-    for typed, given in _pairs(vary or {}):
+    for typed, given in flat(vary).items() if isinstance(vary, Mapping) else _pairs(vary or ()):
         head, dot, option = str(typed).lstrip("-").partition(".")
         name = head.replace("-", "_") + dot + option
         several = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
@@ -95,13 +102,6 @@ def read_axes(vary: Any) -> Axes:
 
 
 def _pairs(vary: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(vary, Mapping):
-        for name, values in vary.items():
-            if name in ("env_kwargs", "env-kwargs") and isinstance(values, Mapping):  # TOML's dotted keys
-                yield from ((OPTION + key, each) for key, each in values.items())
-            else:
-                yield name, values
-        return
     for word in vary if isinstance(vary, list | tuple) else [vary]:
         name, _, text = str(word).partition("=")
         if not text:
@@ -113,14 +113,14 @@ def _values(text: str) -> list[Any]:
     """JSON values between commas, where text needs quotes only if it has a comma itself."""
     with suppress(ValueError, RecursionError):
         return list(json.loads(f"[{text}]"))
-    return [_value(word.strip()) for word in re.findall(r'\[[^\]]*\]|"[^"]*"|[^,]+', text)]
+    return [_value(word.strip()) for word in re.findall(_WORD, text)]
 
 
 def _value(word: str) -> Any:
     for parse in (json.loads, int, float):
         with suppress(ValueError, RecursionError):
             return parse(word)
-    return _values(word[1:-1]) if re.fullmatch(r"\[.*\]", word) else _CONSTANTS.get(word, word)
+    return _values(word[1:-1]) if re.fullmatch(r"\[.*\]|\(.*\)", word) else _CONSTANTS.get(word, word)
 
 
 def _checked(name: str, value: Any) -> Any:

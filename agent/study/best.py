@@ -1,6 +1,7 @@
 """The best setting of a sweep, on seeds that had no part in choosing it."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 from lambda_discrepancy.envs.errors import UsageError
@@ -36,7 +37,8 @@ def best_arms(sweep: Path, options: EvaluationOptions, seed: int | None, seeds: 
     plain = [rivals[0].config.env for rivals in by_env.values()]
     for (env, rivals), name in zip(by_env.items(), plain, strict=True):
         # Where options or wrappers were varied, the folders say so.
-        name = unique(folders.safe_name(env if plain.count(name) > 1 else name), {arm.env for arm in arms})
+        name = env.replace("/", " ") if plain.count(name) > 1 else name
+        name = unique(folders.safe_name(name), {arm.env for arm in arms})
         for agent in dict.fromkeys(group.config.agent for group in rivals):
             own = [group for group in rivals if group.config.agent == agent]
             best = max(own, key=lambda group: group.scores.mean())
@@ -44,5 +46,6 @@ def best_arms(sweep: Path, options: EvaluationOptions, seed: int | None, seeds: 
             if any(config.seed <= each < config.seed + config.seeds for each in used):
                 raise UsageError(f"--seed {seed} repeats seeds of the sweep. Use {max(used) + 1} or above.")
             notify(f"best of {len(own)} on {env}: {best.label}, which scored {best.scores.mean():.4g}")
-            arms.append(Arm(f"{name}/{agent}", config, best.source, tuple(vars(config))))
+            varied = tuple(re.findall(r" (\w+)=", best.label))  # so that it keeps that label
+            arms.append(Arm(f"{name}/{agent}", config, best.source, tuple(vars(config)), varied))
     return arms

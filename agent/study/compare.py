@@ -16,7 +16,7 @@ def compare(groups: Groups) -> dict[str, Any]:
     settings: list[dict[str, Any]] = []
     comparisons = []
     by_env = groups.by_env()
-    baselines = [_baseline(*each) for each in groups.played()]
+    baselines, published = [], []
     for env, rivals in by_env.items():
         ranked = sorted(rivals, key=lambda group: -group.scores.mean())
         settings += map(_summary, ranked)
@@ -24,11 +24,12 @@ def compare(groups: Groups) -> dict[str, Any]:
             # The scores chose the leader, so every pair counts as asked.
             contrast = statistics.contrast(first.scores, second.scores, math.comb(len(ranked), 2))
             comparisons.append({"env": env, "first": first.label, "second": second.label, **contrast})
-        for each in (each for each in baselines if each["env"] == env):
+        for name, records in rivals[0].baselines.items():
+            baselines.append(_baseline(env, name, dict(sorted(records.items()))))
             asked = len(ranked) * len(groups.baselines)
-            contrast = statistics.contrast(ranked[0].scores, np.array(each["returns"]), asked)
-            comparisons.append({"env": env, "first": ranked[0].label, "second": each["name"], **contrast})
-    published = [each for rivals in by_env.values() for each in aggregates.published(rivals[0])]
+            contrast = statistics.contrast(ranked[0].scores, np.array(baselines[-1]["returns"]), asked)
+            comparisons.append({"env": env, "first": ranked[0].label, "second": name, **contrast})
+        published += aggregates.published(rivals[0])
     result = {"settings": settings, "comparisons": comparisons}
     result |= {name: each for name, each in (("baselines", baselines), ("published", published)) if each}
     across = aggregates.across_tasks(by_env, baselines + published) if len(by_env) > 1 else {"notes": []}

@@ -9,7 +9,7 @@ from lambda_discrepancy.envs.errors import EnvError, RunError, UsageError
 from lambda_discrepancy.envs.sources import source_for
 
 from ..evaluation import probing
-from ..evaluation.baselines import Baseline
+from ..evaluation.baselines import baselines_of
 from ..evaluation.files import write_figure, write_file
 from ..evaluation.policy import Policy
 from ..evaluation.scoring import score, summarize
@@ -19,7 +19,7 @@ from ..settings.config import EvaluationOptions
 from .compare import compare
 from .finding import Chosen, checkpoints_in, find_member
 from .groups import Groups
-from .jobs import is_study
+from .jobs import is_study, load_jobs
 from .options import FILES, Outputs
 from .spreadsheet import to_csv
 from .typesetting import to_latex, to_markdown
@@ -44,11 +44,7 @@ class Evaluation:
         self.checkpoints: Iterable[tuple[Path, Checkpoint]] = (
             (path, _with_objects(checkpoint, **objects)) for path, checkpoint in checkpoints_in(paths)
         )
-        given = baseline if isinstance(baseline, list | tuple) else [baseline]
-        baselines = [Baseline(each) for each in given if each is not None]
-        if len({each.name for each in baselines}) < len(baselines):
-            raise UsageError("--baseline needs classes with different names.")
-        self.groups = Groups(options, baselines)
+        self.groups = Groups(options, baselines_of(baseline))
         self.summary: dict[str, Any] = {}
         self.one_setting = False
         self.chosen: list[Chosen] = []
@@ -61,8 +57,10 @@ class Evaluation:
 
     def score(self) -> dict[str, Any]:
         groups = self.groups
+        studies = filter(is_study, self.paths)
+        varied = {study / job.name: job.varied for study in studies for job in load_jobs(study)}
         for path, checkpoint in self.checkpoints:
-            groups.add(path, checkpoint)
+            groups.add(path, checkpoint, varied.get(path.parent, ()))
         compared = compare(groups)
         alike = len(compared["settings"]) == 1 and not groups.repeats
         self.one_setting = alike and not any(map(is_study, self.paths))
@@ -127,7 +125,7 @@ class Evaluation:
         )
         records = [each for each in self.groups.members if each["checkpoint"] == str(path)]
         if records and not options.memory:  # the graph keeps its memory all the same
-            records = score(checkpoint, replace(options, memory=True))
+            records = score(checkpoint.to_evaluate(options), replace(options, memory=True))
         if records:
             scores = {name: records[member][name] for name in ("episodes", "mean_return", "return_interval")}
             self.summary["exports"].append(

@@ -13,8 +13,8 @@ from ..notices import notify
 from ..run import folders
 from ..run.checkpoint import Checkpoint
 from ..settings.config import label
+from ..settings.variation import flat
 from .jobs import is_study, load_jobs
-from .labels import flat
 
 
 class Chosen(NamedTuple):

@@ -12,7 +12,8 @@ import numpy as np
 from lambda_discrepancy.envs.sources import EnvSource
 
 from ..evaluation.baselines import Baseline
-from ..evaluation.scoring import score_prepared
+from ..evaluation.scoring import score
+from ..notices import notify
 from ..run.checkpoint import Checkpoint
 from ..settings.chain import AGENTS
 from ..settings.config import Config, EvaluationOptions
@@ -37,6 +38,8 @@ class Group:
     steps: int | None  # None for best.pt, where each member has its own
     scored: EnvSource  # which an evaluation's options may have changed
     seeds: dict[int, Seed] = field(default_factory=dict)
+    varied: tuple[str, ...] = ()  # settings that its label shows even where nothing differs
+    baselines: dict[str, dict[int, Any]] = field(default_factory=dict)  # the task's, by name and then seed
     env: str = ""
     label: str = ""
     shared_label: str = ""  # the same on every task, although recipes and presets differ between tasks
@@ -60,23 +63,25 @@ class Groups:
         self.members: list[dict[str, Any]] = []
         self.repeats = 0  # members left out, as their group has that seed already
         self._by_env: dict[str, dict[str, Group]] = {}
-        self._played: dict[tuple[str, str], dict[int, Any]] = defaultdict(dict)  # by environment and baseline
+        self._played: dict[str, Any] = defaultdict(lambda: defaultdict(dict))  # `Group.baselines` by task
 
-    def add(self, path: Path, checkpoint: Checkpoint) -> None:
+    def add(self, path: Path, checkpoint: Checkpoint, varied: tuple[str, ...] = ()) -> None:
         config, source = checkpoint.config, checkpoint.source
         env = json.dumps([source.model or source.name, source.kwargs, source.wraps], sort_keys=True)
         # A job that wholly diverged stopped early. Set apart, it would flatter its setting's other seeds.
         steps = config.updates * config.steps_per_update if has_finished(checkpoint) else checkpoint.steps[0]
         prepared = checkpoint.to_evaluate(self.options)
         for baseline in self.baselines:  # first, so that a faulty one costs no wait
-            played = self._played[env, baseline.name]
+            played = self._played[env][baseline.name]
             if new := {member.seed for member in config.members()} - played.keys():
                 played |= baseline.score(prepared, self.options, new)
-        records = score_prepared(prepared, self.options)
+        records = score(prepared, self.options)
         for member, record in zip(config.members(), records, strict=True):
             self.members.append({"checkpoint": str(path), **record})
-            alone = replace(config, **asdict(member), seeds=1)
-            group = Group(alone, source, steps if checkpoint.training else None, prepared.source)
+            if record["diverged"]:
+                notify(f"warning: {record['name']} diverged in training. It is scored as it was stored.")
+            alone, at = replace(config, **asdict(member), seeds=1), steps if checkpoint.training else None
+            group = Group(alone, source, at, prepared.source, {}, varied, self._played[env])
             group = self._by_env.setdefault(env, {}).setdefault(repr((group.settings, group.steps)), group)
             self.repeats += member.seed in group.seeds
             group.seeds.setdefault(member.seed, Seed(record, path.parent / record["name"]))
@@ -97,12 +102,6 @@ class Groups:
         _share_labels(list(named.values()))
         return named
 
-    def played(self) -> Iterator[tuple[str, str, dict[int, Any]]]:
-        """Each environment's name, each baseline's, and its record on each seed's episodes."""
-        names = dict(zip(self._by_env, self.by_env(), strict=True))
-        for (env, baseline), records in self._played.items():
-            yield names[env], baseline, dict(sorted(records.items()))
-
 
 def _share_labels(tasks: list[list[Group]]) -> None:
     """Across tasks, a setting is known by what sets it apart from the others of its agent."""
@@ -110,7 +109,7 @@ def _share_labels(tasks: list[list[Group]]) -> None:
     for groups in tasks:
         for agent in {group.config.agent for group in groups}:
             own = [group for group in groups if group.config.agent == agent]
-            for group, label in zip(own, _labels(own), strict=True):
+            for group, label in zip(own, _labels([replace(each, varied=()) for each in own]), strict=True):
                 alike[label].append(group)
     for label, groups in alike.items():
         for group in groups:
@@ -131,7 +130,7 @@ def _labels(groups: list[Group]) -> Iterator[str]:
     presets = len({group.config.preset for group in groups}) > 1
     stems, chosen = [], []
     for group in groups:
-        config, with_preset = group.config, presets and group.config.preset
+        config, with_preset = group.config, group.config.preset and (presets or "preset" in group.varied)
         implied = AGENTS[config.agent] | {"agent": config.agent}
         implied |= paper_settings(config, {}) if with_preset else {}
         stems.append(f"{config.agent} preset={config.preset}" if with_preset else config.agent)
@@ -145,8 +144,8 @@ def _labels(groups: list[Group]) -> Iterator[str]:
         varying = within[stem] | {name: values for name, values in across.items() if name in own}
         words = [stem]
         for name, value in group.settings.items():
-            if name in varying and value is not None:
-                words.append(f"{name}={short(value, varying[name])}")
+            if (name in varying or name in group.varied) and value is not None:
+                words.append(f"{name}={short(value, varying.get(name, ()))}")
         if group.steps is None or group.unfinished:
             words.append("(best.pt)" if group.steps is None else f"(at step {group.steps:,})")
         yield " ".join(words)

@@ -34,7 +34,9 @@ class Job:
     source: EnvSource
     memory: int  # bytes
     named: tuple[str, ...]  # the settings that its command gave
+    varied: tuple[str, ...] = ()  # those that its labels show even where nothing differs
     quiet: bool = field(default=False, compare=False)  # not stored
+    may_diverge: bool = field(default=False, compare=False)  # and yet not fail; not stored
 
     @property
     def env(self) -> str:
@@ -112,7 +114,7 @@ def save_jobs(study: Path, jobs: list[Job]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "parts": [
-            {"name": job.name, "arm": job.arm, "config": asdict(job.config)}
+            {"name": job.name, "arm": job.arm, "config": asdict(job.config), "varied": job.varied}
             | {"recipe": sources.index(job.source), "memory": job.memory, "named": job.named}
             for job in jobs
         ],
@@ -192,4 +194,5 @@ def _job(record: dict[str, Any], sources: list[dict[str, Any]], version: float) 
     arm = PurePosixPath(str(record["arm"]))
     if arm.is_absolute() or ".." in arm.parts:
         raise ValueError("an arm is named environment/agent")
-    return Job(str(name), str(arm), config, source, int(record["memory"]), named)
+    varied = tuple(map(str, record.get("varied", ())))
+    return Job(str(name), str(arm), config, source, int(record["memory"]), named, varied)

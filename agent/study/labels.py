@@ -8,13 +8,6 @@ from typing import Any
 
 from ..settings.chain import Layer
 from ..settings.config import label
-from ..settings.variation import OPTION
-
-
-def flat(settings: Layer) -> Layer:
-    """With each of the environment's options as a setting of its own."""
-    options = {OPTION + key: value for key, value in settings.get("env_kwargs", {}).items()}
-    return {name: value for name, value in settings.items() if name != "env_kwargs"} | options
 
 
 def differing(rivals: Iterable[Layer]) -> dict[str, list[Any]]:
@@ -27,16 +20,16 @@ def differing(rivals: Iterable[Layer]) -> dict[str, list[Any]]:
 
 
 def short(value: Any, among: Iterable[Any] = ()) -> str:
-    """Paths lose their folders, unless only those tell them from the others."""
-    if any(other != value and _text(other, False) == _text(value, False) for other in among):
-        return _text(value, True)
-    return _text(value, False)
+    """Absolute paths lose their folders, unless only those tell them from the others."""
+    ambiguous = any(other != value and _text(other, False) == _text(value, False) for other in among)
+    return _text(value, whole=ambiguous)
 
 
 def _text(value: Any, whole: bool) -> str:
     if isinstance(value, tuple | list):
         return ",".join(_text(each, whole) for each in value) or "none"
-    return str(value) if whole else Path(str(value)).name
+    path = Path(str(value))
+    return path.name if path.is_absolute() and not whole else str(value)
 
 
 def folder_word(name: str, value: Any, among: Iterable[Any] = ()) -> str:

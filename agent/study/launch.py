@@ -1,18 +1,17 @@
 """Carrying out a study: plan what is new, skip what has finished, and train or submit the rest."""
 
-import math
 import shutil
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.errors import RunError, UsageError
 
 from ..notices import notify
 from ..run import folders
 from ..run.loop import Callback
+from ..run.resources import rollout_flags
 from ..settings.chain import Layer, split
 from ..settings.config import Config, Runtime, Scheduling
 from ..settings.variation import Variation
@@ -34,6 +33,10 @@ class StudyResult:
     def finished(self) -> bool:
         return not (self.unfinished or self.ending.failed)
 
+    def require_no_failure(self) -> None:
+        if failed := self.ending.failed:
+            raise RunError(f"these jobs of {self.folder} failed, as shown above: {'; '.join(failed)}.")
+
     def __repr__(self) -> str:
         return f"StudyResult(folder={self.folder!r}, finished={self.finished})"
 
@@ -53,10 +56,10 @@ def run_study(
     scheduling: Scheduling,
     quiet: bool = False,
     callback: Callback | None = None,
+    may_diverge: bool = False,
 ) -> StudyResult:
     """Train the arms, or with None all that the folder lists."""
-    deadline = math.inf if runtime.max_minutes is None else time.monotonic() + 60 * runtime.max_minutes
-    home = Path.cwd()
+    deadline, home = local.deadline_of(runtime), Path.cwd()
     if scheduling.slurm is not None:
         if any(arm.source.needs_objects or "__main__:" in repr(arm.config) for arm in arms or ()):
             raise UsageError("a Slurm job cannot be given Python objects. Name each as FILE.py:Name.")
@@ -79,7 +82,8 @@ def run_study(
         jobs = everything if arms is None else _holding(arms, everything)
         pending = [job for job in jobs if not job.is_finished(folder)]
         sources = {arm.name: arm.source for arm in arms or () if arm.source.needs_objects}
-        pending = [replace(job, source=sources.get(job.arm, job.source), quiet=quiet) for job in pending]
+        pending = [replace(job, source=sources.get(job.arm, job.source)) for job in pending]
+        pending = [replace(job, quiet=quiet, may_diverge=may_diverge) for job in pending]
         for job in pending:
             job.source.parts()  # which says how to give any missing object
         members = sum(job.config.population for job in jobs)
@@ -102,7 +106,7 @@ def run_study(
             return StudyResult(held.shown, jobs, unfinished, ending)
         save_jobs(folder, again)
     notify("note: trying again in smaller jobs.")
-    return run_study(folder, arms, local.until(deadline, runtime), scheduling, quiet, callback)
+    return run_study(folder, arms, local.until(deadline, runtime), scheduling, quiet, callback, may_diverge)
 
 
 def _halved(folder: Path, jobs: list[Job], ending: local.Ending) -> list[Job]:
@@ -110,7 +114,7 @@ def _halved(folder: Path, jobs: list[Job], ending: local.Ending) -> list[Job]:
     for job in jobs:
         if ending.lacked_memory(job) and (members := job.config.population) > 1 and not job.steps(folder):
             rest = [each for each in jobs if each is not job]
-            arm = Arm(job.arm, job.config, job.source, job.named)
+            arm = Arm(job.arm, job.config, job.source, job.named, job.varied)
             jobs = plan.add_jobs(rest, arm, job.config, -(-members // 2), job.memory // members)
             shutil.rmtree(folder / job.name, ignore_errors=True)
     return jobs
@@ -124,11 +128,11 @@ def _planned(existing: list[Job], arms: list[Arm], runtime: Runtime, scheduling:
     if scheduling.slurm is None:
         devices, memory = local.find_slots(runtime, scheduling.jobs, max(needs.values()))
         at_once = len(devices)
-        for name, need in needs.items():
-            if need > memory / local.MARGIN:
+        for arm, _ in blocks:
+            if needs[arm.name] > memory / local.MARGIN:
                 raise UsageError(
-                    f"one member of {name} needs about {need / 1e9:,.1f} GB, more than is free on "
-                    f"{devices[0]}. Lower --hidden-size, --num-envs or --rollout-steps."
+                    f"one member of {arm.name} needs about {needs[arm.name] / 1e9:,.1f} GB, more than is "
+                    f"free on {devices[0]}. Lower --hidden-size, {rollout_flags(arm.config)}."
                 )
     else:
         memory, at_once = slurm.JOB_BYTES, scheduling.jobs or 1

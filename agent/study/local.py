@@ -142,8 +142,14 @@ def attempt(
     except KeyboardInterrupt:  # before its first update
         return 0, signal.SIGINT
     except (UsageError, EnvError, RunError) as error:
+        if job.may_diverge and job.is_finished(study):
+            return 0, None
         notify(f"error: {error}")
         return _NO_MEMORY if isinstance(error, TooLargeError | OutOfMemoryError) else 1, None
+
+
+def deadline_of(runtime: Runtime) -> float:
+    return math.inf if runtime.max_minutes is None else time.monotonic() + 60 * runtime.max_minutes
 
 
 def until(deadline: float, runtime: Runtime) -> Runtime:

@@ -16,8 +16,9 @@ from lambda_discrepancy.envs.errors import RunError
 from ..run import means
 from ..run.events import EventFile, erase, event_files, read_points
 from ..settings.config import GRID
+from ..settings.variation import flat
 from .jobs import Job
-from .labels import differing, flat, folder_word
+from .labels import differing, folder_word
 from .plan import unique
 
 _REFRESH_SECONDS = 30
@@ -98,7 +99,8 @@ def _means(study: Path, jobs: list[Job]) -> Iterator[_Mean]:
         varying = {name: each for name, each in differing(rivals).items() if name.partition(".")[0] in named}
         taken: set[str] = set()
         for seeds, settings in zip(groups.values(), rivals, strict=True):
-            words = [folder_word(name, settings[name], varying[name]) for name in varying if name in settings]
+            shown = [name for name in settings if name in varying or name in seeds[0][0].varied]
+            words = [folder_word(name, settings[name], varying.get(name, ())) for name in shown]
             name = unique(",".join([agent if one_env else f"{env}/{agent}", *words])[:240], taken)
             taken.add(name)
             logs = [study / job.name / job.config.member_name(member) for job, member in seeds]

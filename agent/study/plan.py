@@ -28,10 +28,10 @@ from ..settings.fields import fields_of, flag, shown
 from ..settings.files import LISTS
 from ..settings.parts import own_parts
 from ..settings.recipes import recipe_settings
-from ..settings.variation import OPTION, combinations, separate
+from ..settings.variation import OPTION, combinations, flat, separate
 from . import fingerprints
 from .jobs import Job, is_study, load_jobs, settings_of
-from .labels import flat, folder_word
+from .labels import folder_word
 
 MOST_MEMBERS = 100_000
 MOST_JOBS = 1000  # also Slurm's usual limit for an array
@@ -228,7 +228,8 @@ def add_jobs(existing: list[Job], arm: Arm, block: Config, most: int, member_byt
                 words.append(label(name, getattr(config, name)))
         words.append(f"seeds={config.seed}" + f"-{config.seed + config.seeds - 1}" * (config.seeds > 1))
         name = unique(",".join(words), {job.name for job in jobs})
-        jobs.append(Job(name, arm.name, config, arm.source, member_bytes * config.population, arm.named))
+        memory = member_bytes * config.population
+        jobs.append(Job(name, arm.name, config, arm.source, memory, arm.named, arm.varied))
     return jobs
 
 

@@ -5,18 +5,18 @@ import io
 from typing import Any
 
 
-def to_csv(comparison: dict[str, Any]) -> bytes:
-    """A row per setting, baseline, published score and aggregate, with how its leader stands to it."""
-    across = f"{len(comparison.get('normalization', ()))} tasks, normalised"
-    records = [
-        *comparison["settings"],
-        *(each | {"label": each["name"]} for each in comparison.get("baselines", ())),
-        *(
-            each | {"label": each["name"], "mean": each["mean_return"]}
-            for each in comparison.get("published", ())
-        ),
-        *(each | {"env": across} for each in comparison.get("aggregates", ())),
+def entries(comparison: dict[str, Any]) -> list[dict[str, Any]]:
+    """The settings, the baselines and the published scores, each with a `label` and a `mean`."""
+    others = comparison.get("baselines", []) + comparison.get("published", [])
+    return comparison["settings"] + [
+        {"label": each["name"], "mean": each["mean_return"]} | each for each in others
     ]
+
+
+def to_csv(comparison: dict[str, Any]) -> bytes:
+    """A row per entry and aggregate, with how its leader stands to it."""
+    across = f"{len(comparison.get('normalization', ()))} tasks, normalised"
+    records = entries(comparison) + [each | {"env": across} for each in comparison.get("aggregates", ())]
     compared = comparison["comparisons"] + comparison.get("aggregate_comparisons", [])
     pairs = {(each.get("env", across), each["first"], each["second"]): each for each in compared}
     rows = []

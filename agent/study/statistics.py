@@ -19,6 +19,11 @@ def interquartile_mean(scores: np.ndarray, axis: int = -1) -> Any:
     return scipy.stats.trim_mean(scores, 0.25, axis)
 
 
+def tied(scores: Any) -> Any:
+    """In float32, as rewards are. Scores that differ only in the order of a sum are then equal."""
+    return np.float32(scores)
+
+
 def difference(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
     return first.mean(axis) - second.mean(axis)
 
@@ -26,7 +31,7 @@ def difference(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
 def improvement(first: np.ndarray, second: np.ndarray, axis: int = -1) -> Any:
     """P(a seed of `first` scores above one of `second`), a tie counting half: Mann and Whitney's U / nm."""
     n, m = first.shape[axis], second.shape[axis]
-    ranks = scipy.stats.rankdata(np.concatenate([first, second], axis), axis=axis)
+    ranks = scipy.stats.rankdata(tied(np.concatenate([first, second], axis)), axis=axis)
     return (ranks.take(range(n), axis).sum(axis) - n * (n + 1) / 2) / (n * m)
 
 
@@ -138,6 +143,7 @@ def judge(first: np.ndarray, second: np.ndarray, pairs: int = 1) -> dict[str, An
 
 def _p_value(first: np.ndarray, second: np.ndarray, pairs: int) -> float:
     """Mann and Whitney's, two-sided, with Bonferroni's correction."""
+    first, second = tied(first), tied(second)
     pooled = np.concatenate([first, second])
     distinct = len(np.unique(pooled))
     if distinct == 1:

@@ -1,179 +1,110 @@
-"""A search: rounds of short runs, full runs for the best of each, and the winner against the defaults."""
+"""A search as it is asked for and stored. Everything that can be refused is refused here, before any work."""
 
-import math
-from contextlib import chdir
-from dataclasses import dataclass, field, replace
+import hashlib
+import importlib.util
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from lambda_discrepancy.envs.errors import UsageError
-from lambda_discrepancy.envs.sources import is_label
 
-from ..notices import notify
+from ..notices import brief, notify
 from ..run import folders
+from ..run.launch import resolve
 from ..run.storage import write_atomically
 from ..settings.chain import Layer, overlay, split
-from ..settings.config import GRID, Config, EvaluationOptions, Runtime, Scheduling, Tuning
-from ..settings.files import as_toml
-from ..study import statistics
-from ..study.jobs import load_jobs
-from ..study.labels import folder_word
-from ..study.plan import Arm, require_unedited, unique
-from .record import Search, Trial
-from .request import arm_at, default_folder, named_settings, new_search, take_up
-from .stages import Stages, Stopped
+from ..settings.config import GRID, Config, Runtime, Scheduling, Tuning
+from ..settings.fields import flag
+from ..study.plan import Arm, make_arms, member_memory
+from .space import Space, Trial, checked_space, default_space
 
-BEST, TRIALS, CONFIRMATION = "best.toml", "trials", "confirmation"
-REDUCTION = 3  # a short run takes one in this many steps, and one in this many trials goes on
-ROUND = 12
-CONFIRMING_SEEDS = 8
+FILE = "search.json"
 
 
-@dataclass(frozen=True)
-class TuneResult:
-    folder: Path
-    trials: list[Trial] = field(repr=False)
-    finished: bool = False
-    best: Layer = field(default_factory=dict)  # what best.toml changes; empty if the defaults are kept
-    winner: Trial | None = field(default=None, repr=False)
-    confirmation: dict[str, Any] = field(default_factory=dict, repr=False)
-    signal: int | None = field(default=None, repr=False)
+@dataclass
+class Search:
+    given: Layer  # by the command
+    defaults: Layer  # all the settings that those lead to
+    space: Space
+    count: int
+    trials: list[Trial] = field(default_factory=list)
+
+    def having(self, state: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == state]
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / FILE, json.dumps(asdict(self), indent=1).encode())
+
+    def default_folder(self) -> Path:
+        """The same for the same command."""
+        digest = hashlib.sha256(json.dumps([self.defaults, self.space], sort_keys=True).encode()).hexdigest()
+        return Path("runs", f"{folders.safe_name(self.defaults['env'])}_tune_{digest[:8]}")
+
+    def take_up(self, folder: Path) -> None:
+        """Take the trials that the folder has of this search."""
+        if not is_search(folder):
+            return folders.require_unused(folder, FILE)
+        stored, cure = load_search(folder), "Choose another --run-dir; a search can only gain trials."
+        for name, value in self.defaults.items():
+            if value != (before := stored.defaults.get(name, value)):
+                raise UsageError(f"{flag(name)} {value} contradicts {before} in {folder}. {cure}")
+        if self.space != stored.space:
+            raise UsageError(f"{folder} has another space. {cure}")
+        self.trials = stored.trials
+
+
+def is_search(folder: Path | None) -> bool:
+    return folder is not None and (folder / FILE).is_file()
+
+
+def load_search(folder: Path) -> Search:
+    try:
+        stored = json.loads((folder / FILE).read_text("utf-8-sig"))
+        given, defaults, space = (dict(stored[key]) for key in ("given", "defaults", "space"))
+        return Search(given, defaults, space, stored["count"], [Trial(**each) for each in stored["trials"]])
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise UsageError(f"{folder / FILE} is damaged ({brief(error)}).") from None
 
 
 def plan_search(file: Layer, flags: Layer) -> tuple[Search, Layer, Runtime, Scheduling]:
-    """The search, the settings with any objects among them, and how its jobs run."""
+    """The search, its settings with any objects among them, and how its jobs run."""
     settings = overlay(file, flags)
-    if settings.keys() & {"vary", "suite"}:
-        raise UsageError("--tune takes neither --vary nor --suite. Give one --env, and choices in its space.")
+    if settings.keys() & {"vary", "suite", "slurm"}:
+        raise UsageError(
+            "--tune takes no --vary, --suite or --slurm. It is one job, with choices in its space."
+        )
     space = settings.pop("space", None)
     given, how, where, asked = split(settings, Config, Runtime, Scheduling, Tuning)
-    count, scheduling = Tuning(**asked).tune, Scheduling(**where)
+    count, runtime = Tuning(**asked).tune, Runtime(**how)
     if count is None:
         raise UsageError("give the number of trials, as in --tune 24.")
-    if scheduling.slurm is not None:
-        raise UsageError("each round of --tune waits for the last. Drop --slurm, and submit it as one job.")
-    return new_search(given, how, count, space, flags), given, Runtime(**how), scheduling
-
-
-def run_search(folder: Path | None, file: Layer, flags: Layer, quiet: bool = False) -> TuneResult:
-    with chdir("."):  # an environment may change the working directory
-        search, given, runtime, scheduling = plan_search(file, flags)
-    folder = folder or default_folder(search)
-    take_up(search, folder)
-    stages = Stages(runtime, scheduling, given.get("eval_episodes", EvaluationOptions.episodes), quiet)
-    with folders.locked(folder) as held:
-        tuner = _Tuner(search, given, held, stages)
-        tuner.say(f"search folder: {held.shown}")
-        try:
-            tuner.run_trials()
-            return tuner.conclude()
-        except Stopped as stop:
-            return TuneResult(held.shown, search.trials, signal=stop.args[0])
-
-
-class _Tuner:
-    def __init__(self, search: Search, given: Layer, held: folders.Held, stages: Stages) -> None:
-        self.search, self.given, self.held, self.stages = search, given, held, stages
-        self.steps, self.seed, self.seeds = map(search.defaults.__getitem__, ("total_steps", "seed", "seeds"))
-
-    def say(self, message: str) -> None:
-        if not self.stages.quiet:
-            notify(message)
-
-    def run_trials(self) -> None:
-        from .sampler import propose  # late, as Optuna is an extra
-
-        search = self.search
-        while True:
-            search.save(self.held.require())
-            if waiting := search.having("waiting"):
-                self._prune(waiting)
-            elif promoted := search.having("promoted"):
-                self._complete(promoted)
-            elif (left := search.count - len(search.trials)) > 0:
-                size = max(ROUND, REDUCTION * (self.stages.scheduling.jobs or 1))
-                even = math.ceil(left / math.ceil(left / size))
-                search.trials += propose(search.space, search.trials, even, self.seed)
-            else:
-                return
-
-    def _prune(self, trials: list[Trial]) -> None:
-        """A short run anneals to its end. Part of a full one would favour settings that explore little."""
-        scores = self._score(trials, "short", math.ceil(self.steps / REDUCTION), self.seed)
-        bar = sorted(scores, reverse=True)[(len(trials) - 1) // REDUCTION]
-        for trial, score in zip(trials, scores, strict=True):
-            if math.isfinite(score):
-                trial.short_score, trial.state = score, "promoted" if score >= bar else "pruned"
-            self._tell(trial, score)
-
-    def _complete(self, trials: list[Trial]) -> None:
-        scores = self._score(trials, "full", self.steps, self.seed + self.seeds)
-        for trial, score in zip(trials, scores, strict=True):
-            if math.isfinite(score):
-                trial.score, trial.state = score, "complete"
-            self._tell(trial, score)
-
-    def _tell(self, trial: Trial, score: float) -> None:
-        if not math.isfinite(score):
-            trial.state = "diverged"
-        self.say(f"  trial {trial.number:<3} {score:10.4g}  {trial.state:8}  {trial.label}")
-
-    def _score(self, trials: list[Trial], stage: str, steps: int, seed: int) -> list[float]:
-        self.say(
-            f"{stage} runs of {steps:,} steps, up to trial {len(self.search.trials)} of {self.search.count}"
+    if not importlib.util.find_spec("optuna"):
+        raise UsageError("--tune needs the `tune` extra: pip install optuna")
+    arm, *others = make_arms(given, {})
+    if others or arm.config.varying:
+        raise UsageError(
+            "--tune takes one environment, agent and value of each setting. Its space has choices."
         )
-        names, budget = _arm_names(self.search.trials, stage), {"total_steps": steps, "seed": seed}
-        arms = [self._arm(names[trial.number], trial.settings, budget) for trial in trials]
-        return [float(seeds.mean()) for seeds in self.stages.scores(self.held.path / TRIALS, arms)]
-
-    def _arm(self, name: str, point: Layer, budget: Layer) -> Arm:
-        arm = arm_at(self.given | budget, point)
-        if arm.config.heads == 1:  # whose members must agree on the λs that they do not use
-            arm = replace(arm, config=replace(arm.config, lambdas=(0.0, 1.0)))
-        return replace(arm, name=f"{arm.env}/{name}")
-
-    def conclude(self) -> TuneResult:
-        search = self.search
-        winner = max(search.having("complete"), key=lambda trial: trial.score or 0.0, default=None)
-        best, confirmation = {}, {}
-        if winner:
-            seeds = max(CONFIRMING_SEEDS, 2 * self.seeds)
-            confirmation = self._confirm(winner, seeds)
-            if confirmation["difference"] > 0 and confirmation["verdict"] != "better":
-                confirmation = self._confirm(winner, 2 * seeds)
-            if confirmation["difference"] > 0 and confirmation["verdict"] == "better":
-                best = winner.settings
-        settings = named_settings(arm_at(self.given | {"total_steps": self.steps}, best))
-        for name in ("env", "wrap"):  # a file cannot hold objects
-            if any(map(is_label, np.ravel(settings.get(name, ())))):
-                del settings[name]
-        settings = {name: value for name, value in settings.items() if name not in ("seed", "seeds")}
-        write_atomically(self.held.require() / BEST, f"{as_toml(settings)}\n".encode())
-        return TuneResult(self.held.shown, search.trials, True, best, winner, confirmation)
-
-    def _confirm(self, winner: Trial, seeds: int) -> dict[str, Any]:
-        fresh = {"total_steps": self.steps, "seed": self.seed + 2 * self.seeds, "seeds": seeds}
-        arms = [self._arm(f"trial_{winner.number}", winner.settings, fresh), self._arm("defaults", {}, fresh)]
-        require_unedited(self.held.path / TRIALS, arms, load_jobs(self.held.path / TRIALS))
-        self.say(f"trial {winner.number} against the defaults, on {seeds} fresh seeds")
-        scores = np.array(self.stages.scores(self.held.path / CONFIRMATION, arms))
-        finite = np.isfinite(scores)
-        # A seed that diverged counts as the worst of those that did not.
-        first, second = np.where(finite, scores, min(scores[finite], default=0.0))
-        sides = {"winner": statistics.describe(first), "defaults": statistics.describe(second)}
-        return {"seeds": seeds, **sides, **statistics.contrast(first, second)}
+    config = resolve(given | how)[0]
+    if config.init_from and folders.load_newest(Path(config.init_from), notify)[1].config.population > 1:
+        raise UsageError("--tune trains on seeds of its own, so --init-from needs a run with one member.")
+    unfixed = {name: entry for name, entry in default_space(config).items() if name not in flags}
+    space = checked_space(unfixed if space is None else space)
+    for name, entry in space.items():  # some values are wrong only beside the other settings
+        for value in entry if isinstance(entry, list) else (entry["low"], entry["high"]):
+            tried = arm_at(given, {name: value})
+            if name not in GRID:
+                member_memory(tried, runtime.workers)  # which builds its environment and parts
+    defaults = json.loads(json.dumps(vars(arm.config)))
+    return Search(named_settings(arm), defaults, space, count), given, runtime, Scheduling(**where)
 
 
-def _arm_names(trials: list[Trial], stage: str) -> dict[int, str]:
-    """By number. Trials that can share a population share a name, and keep it as the search grows."""
-    by_shared: dict[str, str] = {}
-    names = {}
-    for trial in trials:
-        shared = {name: value for name, value in trial.settings.items() if name not in GRID or value is None}
-        lengths = [np.size(value) for name, value in trial.settings.items() if name not in shared]
-        words = [folder_word(name, value) for name, value in shared.items()]
-        name = unique(",".join([stage, *words])[:120], by_shared.values())
-        names[trial.number] = by_shared.setdefault(repr((shared, lengths)), name)
-    return names
+def named_settings(arm: Arm) -> Layer:
+    """Those that were given, as plain values. A task's name may have stood for some options."""
+    names = [*arm.named, *["env_kwargs"] * bool(arm.config.env_kwargs)]
+    return {name: getattr(arm.config, name) for name in names}
+
+
+def arm_at(given: Layer, point: Layer) -> Arm:
+    (arm,) = make_arms(given, {"vary": {name: [value] for name, value in point.items()}})
+    return arm

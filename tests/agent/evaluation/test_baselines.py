@@ -81,6 +81,13 @@ def test_baselines_play_each_seeds_own_episodes_within_the_mask(run):
     assert random["mean_return"] == pytest.approx(np.mean(draws) + 1, abs=0.3)  # three deviations
 
 
+def test_equal_play_ties_and_the_callers_random_streams_are_left_alone(run):
+    np.random.seed(0)
+    result = ld.evaluate([run, run], trust_env=True, episodes=7, baseline="random")
+    assert np.random.random() == np.random.RandomState(0).random()
+    assert result["comparisons"][0]["probability_of_improvement"] == 0.5
+
+
 def test_a_member_scores_the_same_as_a_baseline_on_a_compiled_task(tmp_path):
     support.train("parity_check", tmp_path, total_steps=32, kernels="reference")
     result = ld.evaluate(tmp_path, episodes=40, greedy=True, baseline=Replay(ld.load_policy(tmp_path)))
@@ -125,7 +132,7 @@ def test_a_continuous_action_may_have_any_type_but_stays_in_its_bounds(action, l
     [
         ("randm", "random or FILE.py:Name"),
         ("absent.py:Rule", "no file absent.py"),
-        (f"{__file__}:Absent", "no class Absent"),
+        (f"{__file__}:Absent", "Absent is no class"),
         (f"{__file__}:Lottery", "reset() and act(observation)"),
         (f"{__file__}:Replay", "cannot build"),
         (f"{__file__}:Forbidden", "action 1, which the action mask forbids"),

@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
+import lambda_discrepancy as ld
 from lambda_discrepancy.agent.cli import evaluate, train
 from lambda_discrepancy.agent.run import resources
 from lambda_discrepancy.agent.settings.chain import make_config
@@ -167,6 +168,9 @@ def test_the_best_is_rerun_on_fresh_seeds(sweep, tmp_path, capsys):
     configs = [newest(tmp_path / job.name).config for job in load_jobs(tmp_path)]
     assert {config.agent: config.lr for config in configs} == best
     assert [(config.seed, config.population) for config in configs] == [(1000, 3)] * 2
+    labels = {each["label"] for each in ld.evaluate(tmp_path, episodes=1)["settings"]}
+    assert labels == {f"{agent} lr={lr}" for agent, lr in best.items()}
+    assert all((tmp_path / "mean" / label.replace(" ", ",")).is_dir() for label in labels)
 
 
 def test_curves_are_the_means_of_the_logs(sweep):

@@ -73,6 +73,14 @@ def test_aggregates_by_hand(summary):
     assert "lacks them: memoryless" in text and "0.575 [0.35, 0.8]" in text
 
 
+def test_scores_that_differ_by_rounding_alone_tie():
+    sums = [0.1 + 0.2 + 0.3, 0.3 + 0.2 + 0.1]
+    tasks = {env: {"ld": sums[:1] * 6, "rnn": sums[1:] * 6} for env in ("tmaze_2", "tmaze_3")}
+    result = compared(tasks)
+    assert sums[0] != sums[1] and [each["mean"] for each in result["aggregates"]] == [0.5, 0.5]
+    assert [each["verdict"] for each in result["comparisons"]] == ["no_clear_difference"] * 2
+
+
 def test_the_interval_across_many_tasks_is_near_the_normal_one():
     tasks = np.random.default_rng(0).normal(size=(30, 3)) + np.arange(30)[:, None]
     radius = 2.02 * np.sqrt(tasks.var(1, ddof=1).sum() / 3) / 30

@@ -36,6 +36,7 @@ def curves_of(jobs, folder):
             'wrap=delay:1,[delay:2,stack:2],"keep:0,2"',
             {"wrap": [("delay:1",), ("delay:2", "stack:2"), ("keep:0,2",)]},
         ),
+        ("env-kwargs.a=(3,4),a b/c,f(1,2)", {"env_kwargs.a": [[3, 4], "a b/c", "f(1,2)"]}),
         ("target-kl=none,0.1", {"target_kl": [None, 0.1]}),
         ("env-kwargs.a-b=on,True,2,[1,2]", {"env_kwargs.a-b": ["on", True, 2, [1, 2]]}),
     ],
@@ -94,6 +95,7 @@ def test_a_mazes_length_is_an_option_and_text_stays_inside_the_folder(tmp_path):
     assert [(job.source.name, job.source.kwargs) for job in jobs] == [("tmaze_3", {}), ("tmaze_4", {})]
     jobs = grown([], "env-kwargs.map=../a/x,../b/x")
     assert curves_of(jobs, tmp_path) == ["ld,env_kwargs.map=.._a_x", "ld,env_kwargs.map=.._b_x"]
+    assert curves_of(grown([], "env-kwargs.unit=km/h,m/s"), tmp_path)[0] == "ld,env_kwargs.unit=km_h"
     assert [job.name.count("/") for job in jobs] == [1, 1]
 
 
@@ -144,6 +146,7 @@ def test_a_printed_config_and_a_table_in_a_file_give_the_same_study(tmp_path, ca
         file = read_settings(tmp_path / name)
         assert [arm.config for arm in plan.make_arms(file, {})] == wanted
         assert [arm.config for arm in plan.make_arms(file, {"core": "lstm"})] == wanted[2:]
+        assert [arm.config for arm in plan.make_arms(file, {"vary": ["core=lstm"]})] == wanted[2:]
 
 
 @pytest.mark.parametrize(

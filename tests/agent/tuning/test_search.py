@@ -12,7 +12,7 @@ import pytest
 import lambda_discrepancy as ld
 from lambda_discrepancy.agent.cli import train
 from lambda_discrepancy.agent.study.jobs import load_jobs
-from lambda_discrepancy.agent.tuning.stages import Stages
+from lambda_discrepancy.agent.tuning.tuner import Tuner
 from tests.agent.study.support import SLOW, call, wait_for
 from tests.support import BARE, ROOT
 
@@ -70,7 +70,10 @@ def test_trials_share_a_population_and_only_the_best_get_a_full_run(search):
         ]
         assert config.total_steps == steps
     assert len(complete) >= 2 and len(complete) + len(pruned) == 6
-    assert max(trial.short_score for trial in pruned) < min(trial.short_score for trial in complete)
+    members = ld.evaluate(search.folder / "trials", env=Bandit, episodes=20)["members"]
+    shorts = [member["mean_return"] for member in members[:6]]
+    assert [trial.score for trial in pruned] == [shorts[trial.number - 1] for trial in pruned]
+    assert max(trial.score for trial in pruned) < min(shorts[trial.number - 1] for trial in complete)
     assert search.winner.score == max(trial.score for trial in complete)
 
 
@@ -119,17 +122,18 @@ def test_a_lead_that_is_not_clear_gets_more_seeds(tmp_path, monkeypatch):
     """The winner is ahead on every seed by less than the seeds differ."""
 
     def scores(self, study, arms):
-        return [np.arange(arm.config.seeds) % 8 + 0.5 * ("trial" in arm.name) for arm in arms]
+        return np.array([np.arange(arm.config.seeds) % 8 + 0.5 * ("trial" in arm.name) for arm in arms])
 
-    monkeypatch.setattr(Stages, "scores", scores)
-    monkeypatch.setattr("lambda_discrepancy.agent.tuning.search.load_jobs", lambda study: [])
+    monkeypatch.setattr(Tuner, "_scores", scores)
+    monkeypatch.setattr("lambda_discrepancy.agent.tuning.tuner.load_jobs", lambda study: [])
     result = tune(tmp_path, 3, RATES)
     assert (result.confirmation["seeds"], result.confirmation["difference"], result.best) == (16, 0.5, {})
 
 
-def test_if_every_trial_diverges_the_defaults_stay(tmp_path):
+def test_if_every_trial_diverges_the_defaults_stay(tmp_path, capsys):
     result = tune(tmp_path, 1, {"lr": [1e30]}, lr=0.01, max_grad_norm=0)
     assert result.finished and result.winner is None and best_toml(tmp_path)["lr"] == 0.01
+    assert "error" not in capsys.readouterr().err
 
 
 def test_a_killed_search_goes_on_with_the_same_trials(tmp_path, capsys):

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from lambda_discrepancy.agent.cli import train
-from lambda_discrepancy.agent.tuning.sampler import propose
-from lambda_discrepancy.agent.tuning.space import checked_space
+from lambda_discrepancy.agent.tuning.space import checked_space, propose
 from tests.agent.study.support import call
 from tests.support import ROOT
 
@@ -61,7 +60,7 @@ def test_later_rounds_move_towards_good_scores_and_away_from_divergence():
     space = checked_space({"ld_weight": {"low": 0, "high": 1}})
     earlier = propose(space, [], 30, seed=0)
     for trial in earlier:
-        trial.short_score = trial.score = weight = trial.settings["ld_weight"]
+        trial.score = weight = trial.settings["ld_weight"]
         trial.state = "diverged" if weight > 0.4 else "complete" if weight > 0.2 else "pruned"
     later = np.array([trial.settings["ld_weight"] for trial in propose(space, earlier, 12, seed=0)])
     assert np.median(abs(later - 0.35)) < 0.15
@@ -86,9 +85,9 @@ def test_later_rounds_move_towards_good_scores_and_away_from_divergence():
         (None, "--tune 0", "--tune must be a whole number"),
         (None, "--agent ld rnn", "one environment, agent and value"),
         (None, "--lr 0.1 0.2", "one environment, agent and value"),
-        (None, "--vary core=gru,lstm", "neither --vary"),
-        (None, "--suite paper", "nor --suite"),
-        (None, "--slurm", "Drop --slurm"),
+        (None, "--vary core=gru,lstm", "no --vary"),
+        (None, "--suite paper", "--suite or"),
+        (None, "--slurm", "--slurm. It is one job"),
         (None, "--overwrite", "--overwrite"),
     ],
 )
