@@ -65,27 +65,31 @@ def _comparison(summary: Record) -> Iterator[str]:
 
 
 def _scores(records: list[Record]) -> str:
-    rows = [["", "seeds" * ("seeds" in records[0]), "mean", "interquartile mean"]]
+    rows = []
     for each in records:
-        cells = [_estimate_of(each, name) for name in ("mean", "iqm")]
-        rows.append([each["label"], str(len(each.get("seeds", ())) or ""), *cells])
-    return _aligned(rows) + "\n"
+        seeds = str(len(each["seeds"])) if "seeds" in each else ""
+        rows.append([each["label"], seeds, _estimate_of(each, "mean"), _estimate_of(each, "iqm")])
+    return _filled(["", "seeds", "mean", "interquartile mean"], rows)
 
 
 def _pairs(pairs: list[Record]) -> Iterator[str]:
-    """Those across tasks have no difference and no verdict."""
     rows = []
     for pair in pairs:
         names, verdict = f"{pair['first']}  vs  {pair['second']}", pair.get("verdict", "").replace("_", " ")
         chance = estimate(pair["probability_of_improvement"], pair["probability_interval"], ".2f")
         rows.append([names, _estimate_of(pair, "difference"), chance, verdict])
     if rows:
-        tested = "verdict" in pairs[0]
-        yield _aligned([["", "difference" * tested, "P(improvement)", "verdict" * tested], *rows]) + "\n"
+        yield _filled(["", "difference", "P(improvement)", "verdict"], rows)
 
 
 def _estimate_of(record: Record, name: str) -> str:
     return estimate(record[name], record.get(f"{name}_interval")) if name in record else ""
+
+
+def _filled(header: list[str], rows: list[list[str]]) -> str:
+    """Without the columns that no row fills."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    return _aligned([list(row) for row in zip(*columns, strict=True)]) + "\n"
 
 
 def paragraph(text: str) -> str:

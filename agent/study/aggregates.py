@@ -15,7 +15,7 @@ from .groups import Group
 Record = dict[str, Any]
 _MEANINGS = {
     "fixed": "fixed returns for a poor and a good policy",
-    "seeds": "the worst and the best seed here (0.5 if all tie), so it holds only within this comparison",
+    "seeds": "the worst and the best seed or baseline (0.5 if all tie), which holds only in this comparison",
 }
 
 
@@ -66,7 +66,8 @@ def _scale(groups: list[Group]) -> Record:
     if task.name in SCALES and usual and not any(wrap.startswith(("limit", "<")) for wrap in task.wraps):
         low, high = SCALES[task.name]
         return {"env": env, "low": low, "high": high, "by": "fixed"}
-    returns = np.concatenate([group.scores for group in groups])
+    played = [each["mean_return"] for seeds in groups[0].baselines.values() for each in seeds.values()]
+    returns = np.concatenate([played, *(group.scores for group in groups)])
     return {"env": env, "low": float(returns.min()), "high": float(returns.max()), "by": "seeds"}
 
 

@@ -99,7 +99,8 @@ def _means(study: Path, jobs: list[Job]) -> Iterator[_Mean]:
         varying = {name: each for name, each in differing(rivals).items() if name.partition(".")[0] in named}
         taken: set[str] = set()
         for seeds, settings in zip(groups.values(), rivals, strict=True):
-            shown = [name for name in settings if name in varying or name in seeds[0][0].varied]
+            kept = [name for name in seeds[0][0].varied if settings.get(name) is not None]
+            shown = [name for name in settings if name in varying or name in kept]
             words = [folder_word(name, settings[name], varying.get(name, ())) for name in shown]
             name = unique(",".join([agent if one_env else f"{env}/{agent}", *words])[:240], taken)
             taken.add(name)

@@ -83,7 +83,9 @@ class Tuner:
                 return
 
     def _run_stage(self, trials: list[Trial], stage: str, steps: int, seed: int) -> None:
-        self.say(f"{stage} runs of {steps:,} steps, up to trial {trials[-1].number} of {self.search.count}")
+        self.say(
+            f"{stage} runs of {steps:,} steps, to trial {len(self.search.trials)} of {self.search.count}"
+        )
         # Trials that can share a population share an arm, which has the number of the first.
         names = {_shared(trial): f"{stage}_{trial.number}" for trial in reversed(self.search.trials)}
         budget = {"total_steps": steps, "seed": seed}

@@ -88,6 +88,13 @@ def test_equal_play_ties_and_the_callers_random_streams_are_left_alone(run):
     assert result["comparisons"][0]["probability_of_improvement"] == 0.5
 
 
+def test_a_baseline_counts_in_the_scale_across_tasks(tmp_path):
+    settings = support.SMALL | {"total_steps": 32, "kernels": "reference", "jobs": 1, "run_dir": tmp_path}
+    ld.study(Lottery, vary={"env_kwargs.stake": [10, 20]}, **settings)
+    result = ld.evaluate(tmp_path, env=Lottery, episodes=20, baseline=Highest)
+    assert (result["aggregates"][0]["mean"], result["reference_means"]) == (0, {"Highest": 1})
+
+
 def test_a_member_scores_the_same_as_a_baseline_on_a_compiled_task(tmp_path):
     support.train("parity_check", tmp_path, total_steps=32, kernels="reference")
     result = ld.evaluate(tmp_path, episodes=40, greedy=True, baseline=Replay(ld.load_policy(tmp_path)))
