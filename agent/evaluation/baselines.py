@@ -39,7 +39,8 @@ class Baseline:
         source, members = checkpoint.source, checkpoint.config.members()
         found = probe(source)
         cap = episode_cap(options, checkpoint.longest_episode, found.time_limit)
-        rounds, records = episode_seeds(source, found, members, options), {}
+        rounds = episode_seeds(source, found, members, options)
+        records: dict[int, Any] = {}
         for at, member in enumerate(members):
             if member.seed in seeds and member.seed not in records:
                 own = [seed for each in rounds for seed in each[at]][: options.episodes]

@@ -16,7 +16,7 @@ def compare(groups: Groups) -> dict[str, Any]:
     settings: list[dict[str, Any]] = []
     comparisons = []
     by_env = groups.by_env()
-    baselines, published = [], []
+    baselines = []
     for env, rivals in by_env.items():
         ranked = sorted(rivals, key=lambda group: -group.scores.mean())
         settings += map(_summary, ranked)
@@ -29,7 +29,7 @@ def compare(groups: Groups) -> dict[str, Any]:
             asked = len(ranked) * len(groups.baselines)
             contrast = statistics.contrast(ranked[0].scores, np.array(baselines[-1]["returns"]), asked)
             comparisons.append({"env": env, "first": ranked[0].label, "second": name, **contrast})
-        published += aggregates.published(rivals[0])
+    published = [each for rivals in by_env.values() for each in aggregates.published(rivals[0])]
     result = {"settings": settings, "comparisons": comparisons}
     result |= {name: each for name, each in (("baselines", baselines), ("published", published)) if each}
     across = aggregates.across_tasks(by_env, baselines + published) if len(by_env) > 1 else {"notes": []}
