@@ -29,7 +29,7 @@ def test_a_large_machine_gets_as_many_threads_as_the_work_feeds(monkeypatch, set
         ({"num_envs": 500_000, "rollout_steps": 1, "epochs": 10_000}, "--epochs"),
         ({"hidden_size": 100_000}, "--hidden-size"),
         ({"rollout_steps": 10**9}, "--rollout-steps"),
-        ({"core": "attention:4096", "rollout_steps": 1000}, "attention:SPAN"),
+        ({"core": "attention:4096", "rollout_steps": 10**6}, "attention:SPAN"),
     ],
 )
 def test_a_run_that_cannot_fit_is_refused_by_its_flag(tmp_path, monkeypatch, settings, flag):
