@@ -33,6 +33,7 @@ _WITHOUT: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "traces": (_popgym("RepeatFirstHard"), {"traces": ()}),
     "lookahead": (_popgym("CountRecallEasy"), {"lookahead": 0}),
     "pooling": ({"env": f"{_PRACTICAL}:Maintenance"}, {"pool_advantages": False, "max_grad_norm": 0.5}),
+    "level": ({"env": "Pendulum-v1", "wrap": "positions"}, {"level_values": False}),
     "mean": ({"env": f"{_PRACTICAL}:Inventory"}, {"advantages_from": "first"}),
 }
 PARTS = {
@@ -54,7 +55,7 @@ CORES = {core: Row(_CORE_ALONE | {"core": core}, 3, solved=0.9) for core in ("at
 _BARE = {"traces": (), "window": 0, "shortcut": False, "previous_action": True, "hidden_size": 32}
 _PLAIN_PPO: dict[str, Any] = {"num_envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.95}
 _PLAIN_PPO |= {"lookahead": 0, "advantages_from": "first", "pool_advantages": False}
-_PLAIN_PPO |= {"value_coef": 0.5, "max_grad_norm": 0.5}
+_PLAIN_PPO |= {"level_values": False, "value_coef": 0.5, "max_grad_norm": 0.5}
 _FIXED_BONUS = {"bonus": "entropy", "entropy_coef": 0.05, "anneal_entropy": False}
 _NEED_MEMORY: dict[str, dict[str, Any]] = {
     "tmaze_15": {"env": "tmaze_15", "total_steps": 120_000},

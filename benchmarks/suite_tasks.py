@@ -39,6 +39,7 @@ _PLAIN = {
     "lr": 1e-3,
     "gae_lambda": 0.95,
     "advantages_from": "first",
+    "level_values": False,
     "pool_advantages": False,
     "bonus": "entropy",
     "entropy_coef": 0.01,

@@ -29,6 +29,7 @@ FLAGS = {
         history-gain filters lookahead advantages-from
         version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
         config print-config raw-history no-raw-history pool-advantages no-pool-advantages
+        level-values no-level-values
         normalize-images no-normalize-images grid no-grid tune""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
         json plot csv video trace member parts env-kwargs wrap probe state-key export version

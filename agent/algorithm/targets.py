@@ -19,6 +19,10 @@ from .losses import mean_over_steps
 from .rollout import Rollout
 from .settings import Settings
 
+# The share of the way that a head's level moves in an update is this gain times the learning rate.
+LEVEL_GAIN, LARGEST_SHARE = 100.0, 0.5
+LEAST_SLOPE = 0.01  # a discount nearer to 1 would magnify the noise in a mean TD error
+
 
 class Returns(NamedTuple):
     """Of a set of heads, each `[M, T, N, K]`; for a cumulant, `[M, T, N, width, K]`."""
@@ -55,8 +59,13 @@ def compute_targets(
     actor_lambda = settings.gae_lambda[:, None]
     lambdas = actor_lambda if config.heads == 1 else settings.lambdas
 
-    # Each head bootstraps from itself, at its own λ.
     values, next_values = bootstrap.values(network.heads)
+    if config.level_values:
+        shift = level_shift(rewards, values, next_values, rollout, settings)
+        network.heads.bias.add_(shift[:, None])
+        values, next_values = values + shift[:, None, None], next_values + shift[:, None, None]
+
+    # Each head bootstraps from itself, at its own λ.
     targets, advantages = lambda_returns(rewards, values, next_values, gamma, lambdas, rollout, settings)
     returns = [Returns(values, targets)]
 
@@ -87,6 +96,29 @@ def compute_targets(
 
     outcomes = lookahead_targets(network, rollout)
     return Targets(log_probs, advantages, returns, privileged, outcomes, steps, intrinsic_rewards)
+
+
+def level_shift(
+    rewards: Tensor, values: Tensor, next_values: Tensor, rollout: Rollout, settings: Settings
+) -> Tensor:
+    """`[M, K]`: part of the way to the constant that would make each head's TD errors average zero.
+
+    Values are often far from zero. By gradient steps alone a head would build that level out of its
+    inputs' weights, and so make the advantages depend on inputs that do not matter.
+    """
+    discounts = (settings.train_gamma[:, None, None] * ~terminals(rollout, settings))[..., None]
+    errors = rewards[..., None] + discounts * next_values - values
+    mean = mean_over_steps(None if rollout.idle is None else rollout.idle.flatten(1))
+    slope = mean(1 - discounts.flatten(1, 2)).clamp(min=LEAST_SLOPE)
+    share = (LEVEL_GAIN * settings.lr).clamp(max=LARGEST_SHARE)
+    return share[:, None] * mean(errors.flatten(1, 2)) / slope
+
+
+def terminals(rollout: Rollout, settings: Settings) -> Tensor:
+    """The steps after which no reward counts."""
+    if settings.config.time_limit_terminal:
+        return rollout.terminated | rollout.truncated
+    return rollout.terminated
 
 
 def lookahead_targets(network: Network, rollout: Rollout) -> Tensor | None:
@@ -124,9 +156,7 @@ def lambda_returns(
     settings: Settings,
 ) -> tuple[Tensor, Tensor]:
     """Each head's targets, and the first head's advantages at the actor's λ."""
-    terminated, truncated = rollout.terminated, rollout.truncated
-    if settings.config.time_limit_terminal:
-        terminated = terminated | truncated
+    terminated, truncated = terminals(rollout, settings), rollout.truncated
     shape = values.shape
     if rewards.ndim == 4:  # each of a cumulant's numbers counts as an environment of its own
         terminated = terminated[..., None].expand_as(rewards).flatten(2)

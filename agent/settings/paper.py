@@ -25,6 +25,7 @@ _GENERAL = {
     "entropy_coef": 0.01,
     "bonus": "entropy",
     "advantages_from": "first",
+    "level_values": False,
     "pool_advantages": False,
     "entropy_target": None,
     "clip": 0.2,

@@ -11,6 +11,7 @@ _PLAIN = {
     "history_gain": 1.0,
     "lookahead": 0.0,
     "advantages_from": "first",
+    "level_values": False,
     "pool_advantages": False,
     "value_coef": 0.5,
     "max_grad_norm": 0.5,

@@ -31,6 +31,7 @@ _BEFORE: dict[str, Any] = {
     "filters": 0,
     "lookahead": 0.0,
     "advantages_from": "first",
+    "level_values": False,
     "pool_advantages": False,
     "normalize_images": False,
     "grid": True,

@@ -180,3 +180,16 @@ def test_bootstrapping_only_where_needed_gives_the_targets_of_doing_so_everywher
         times = bootstrap_times(rollout, trainer.config)
         assert (times.shape[1] == 1) == (terminal or not rollout.truncated[:, :-1].any())
         assert_close(trainer.compute_targets(times)[:3], targets_of(trainer)[:3])
+
+
+@pytest.mark.parametrize(
+    ("end", "level"), [("truncated", 1 / (1 - 0.9)), ("terminated", 1 / (1 - 0.9 * 6 / 8))]
+)
+def test_the_heads_level_moves_a_fifth_of_the_way_to_no_mean_td_error(end, level):
+    # Every reward is 1, and two of the rollout's eight steps end an episode.
+    trainer = trainer_for(toy("Counter"), "reference", env_kwargs={"end": end}, num_envs=1, lr=2e-3, **RAW)
+    trainer.network.heads.weight.data.zero_()
+    collect(trainer)
+    values = targets_of(trainer).returns[0].values
+    assert_close(values, torch.full_like(values, level / 5))
+    assert_close(trainer.network.heads.bias, torch.full((1, 1, 2), level / 5))
