@@ -178,9 +178,9 @@ def test_a_setting_that_is_declared_once_is_a_flag_a_keyword_a_grid_and_part_of_
     common = ["--env", "CartPole-v1", *FLAGS[2:], "--kernels", "reference"]
     command = [sys.executable, "-c", WITH_A_NEW_SETTING, *common, "--pull", 0, 2, "--run-dir", "edited"]
     subprocess.run(list(map(str, command)), cwd=tmp_path, check=True)
-    assert call(train, *common, "--value-coef", 0.5, 2.5, "--run-dir", tmp_path / "plain") == 0
+    assert call(train, *common, "--value-coef", 1, 3, "--run-dir", tmp_path / "plain") == 0
     assert json.loads((tmp_path / "edited/config.json").read_text())["pull"] == [0, 2]
-    for edited, plain in ("pull=0.0", "value_coef=0.5"), ("pull=2.0", "value_coef=2.5"):
+    for edited, plain in ("pull=0.0", "value_coef=1.0"), ("pull=2.0", "value_coef=3.0"):
         ours, wanted = (
             curves(tmp_path / f"{member},seed=0")["optimizer/gradient_norm"]
             for member in (f"edited/{edited}", f"plain/{plain}")

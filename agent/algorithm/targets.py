@@ -111,7 +111,8 @@ def level_shift(
     mean = mean_over_steps(None if rollout.idle is None else rollout.idle.flatten(1))
     slope = mean(1 - discounts.flatten(1, 2)).clamp(min=LEAST_SLOPE)
     share = (LEVEL_GAIN * settings.lr).clamp(max=LARGEST_SHARE)
-    return share[:, None] * mean(errors.flatten(1, 2)) / slope
+    shift = share[:, None] * mean(errors.flatten(1, 2)) / slope
+    return shift.nan_to_num(0.0, 0.0, 0.0)  # a diverged member keeps its last finite weights
 
 
 def terminals(rollout: Rollout, settings: Settings) -> Tensor:

@@ -25,8 +25,7 @@ _ROCKSAMPLE = {
     "rollout_steps": 16,
     "epochs": 8,
     "gae_lambda": 0.4,
-    "entropy_coef": 0.04,
-    "bonus": "barrier:100",
+    "bonus": "barrier:67",
 }
 # A policy that narrows early forgets the far rocks, or walks straight to the exit.
 _ONE_STEP_READINGS = {
@@ -54,7 +53,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "epochs": 3,
         "lr": 3e-3,
         "gamma": 0.995,
-        "bonus": "barrier:55",
+        "bonus": "barrier:37",
     },
     "rocksample_11_11 one_step": _ONE_STEP_READINGS,
     "rocksample_15_15 one_step": {**_ONE_STEP_READINGS, "total_steps": 10_000_000},

@@ -76,7 +76,9 @@ def test_one_seed_gives_one_result_and_neighbours_share_no_stream():
 
 
 def moved_by_the_discrepancy_alone(**settings):
-    trainer = trainer_for(toy("Cue"), ld_weight=1.0, entropy_coef=0.0, lookahead=0, **settings)
+    trainer = trainer_for(
+        toy("Cue"), ld_weight=1.0, entropy_coef=0.0, lookahead=0, level_values=False, **settings
+    )
     collect(trainer)
     before = {name: tensor.clone() for name, tensor in weights(trainer, 0).items()}
     # With no advantage and β = 1, only the discrepancy is left of the loss.

@@ -122,7 +122,7 @@ def test_the_report_on_continuous_observations_ends_with_a_command_that_parses(o
     [
         ({"window": 20, "hidden_size": 8}, 4, {"window": 20, "hidden_size": 8, "total_steps": 32}),
         ({"traces": [0.5]}, None, {"traces": (0.5, 0.9, 1.0), "total_steps": 16}),
-        ({"window": 2}, 4, {"total_steps": 16}),
+        ({"window": 2}, 4, {"window": 16, "total_steps": 16}),
         ({"agent": "memoryless"}, 4, {}),
     ],
 )

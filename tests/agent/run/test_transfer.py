@@ -27,7 +27,8 @@ def first(folder):
 
 
 def assert_same_weights(*networks):
-    kept = [{name: each[name] for name in each if not name.startswith("reward_scale")} for each in networks]
+    fresh = ("reward_scale", "observed_rewards")
+    kept = [{name: each[name] for name in each if not name.startswith(fresh)} for each in networks]
     torch.testing.assert_close(*kept, rtol=0, atol=0)
 
 

@@ -133,6 +133,7 @@ def test_a_study_is_found_after_a_default_has_changed_and_keeps_the_old_one(tmp_
 @pytest.mark.parametrize("asked", [{}, {"core": "dense"}, {"lr": 1e-3}, {"total_steps": 100_000}])
 def test_what_an_earlier_release_was_asked_for_on_a_task_with_no_recipe_is_no_default(asked):
     stored = {"env": "CartPole-v1", "defaults": 2, "lr": 2e-3, "entropy_coef": 0.04, "gae_lambda": 0.95}
+    stored |= {"epochs": 4, "value_coef": 0.5, "max_grad_norm": 0.5}
     stored |= {"traces": [1.0], "window": 16, "shortcut": True, "anneal_entropy": True} | asked
     named = named_settings(Config(**upgrade_settings(stored)), stored)
     assert set(named) - {"log_every"} == {"env", "env_kwargs", "agent", "preset", *asked}

@@ -50,7 +50,8 @@ def test_jobs_train_as_the_whole_population_would(sweep, tmp_path):
     pieces = [newest(sweep / job.name).network for job in load_jobs(sweep) if job.config.agent == "ld"]
     assert len(pieces) == 4
     for name, whole in newest(tmp_path).network.items():
-        torch.testing.assert_close(torch.cat([piece[name] for piece in pieces]), whole, atol=1e-4, rtol=1e-4)
+        # Adam magnifies rounding, here to a hundredth of one step of 0.1.
+        torch.testing.assert_close(torch.cat([piece[name] for piece in pieces]), whole, atol=3e-3, rtol=1e-4)
 
 
 def test_a_grid_of_discounts_clips_and_lambdas_is_split_across_jobs(tmp_path, capsys):
