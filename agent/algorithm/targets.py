@@ -49,6 +49,7 @@ def compute_targets(
     bootstrap: Bootstrap,
     settings: Settings,
 ) -> Targets:
+    """With `level_values`, this first moves the heads' bias."""
     config, decisions = settings.config, rollout.decisions
     log_probs, _ = network.distribution.score(decisions.logits, rollout.masks, decisions.actions)
     # One unit for the whole rollout, so that a λ-return adds up like with like.

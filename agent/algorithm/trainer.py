@@ -98,7 +98,7 @@ class Trainer:
         """Collect one rollout and learn from it."""
         noise, minibatches = self.draw()
         self.schedules.begin(self.updates)
-        self.settings.lr.masked_fill_(self.optimizer.frozen, 0)
+        self.settings.lr.masked_fill_(self.optimizer.frozen, 0)  # which stops a diverged member's level too
         with using(self.kernels), self._seeded_for_own_parts():
             rollout = self.collector.collect(noise)
             self.targets = self.replayed_targets(bootstrap_times(rollout, self.config))

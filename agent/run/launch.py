@@ -11,6 +11,7 @@ import torch
 
 from lambda_discrepancy.envs.batching import make_batch, probe
 from lambda_discrepancy.envs.errors import UsageError
+from lambda_discrepancy.envs.layout import Layout
 from lambda_discrepancy.envs.probes import Probe
 from lambda_discrepancy.envs.readings import SECOND
 from lambda_discrepancy.envs.sources import EnvSource, is_label, source_for, without_objects
@@ -18,6 +19,7 @@ from lambda_discrepancy.envs.sources import EnvSource, is_label, source_for, wit
 from ..algorithm.trainer import Trainer
 from ..kernels import select_kernels
 from ..kernels.threads import using_threads
+from ..models.history import Widths
 from ..notices import notify
 from ..settings.chain import contradictions, make_config, split
 from ..settings.config import Config, Runtime
@@ -184,18 +186,19 @@ def _trainer(
             notify(
                 f"{config.agent} on {config.env}: {members}, {found.layout.observation_size} input features"
             )
-            notify(f"parts: {_chosen(config)}")
+            notify(f"parts: {_chosen(config, found.layout)}")
             notify(f"device: {device}; {kernels.summary}")
         yield Trainer(config, batch, device, kernels)
 
 
-def _chosen(config: Config) -> str:
+def _chosen(config: Config, layout: Layout) -> str:
     """As flags, since a recipe may have chosen them."""
     names = ["wrap", "core", "heads", "traces", "window", "filters", "shortcut", "lookahead", "aux"]
     names += ["cumulants", "entropy_target", "bonus"]
-    if config.window == 0:
-        names.remove("filters")
-    used = {name: value for name in names if (value := getattr(config, name))}
+    widths = Widths.of(config, layout)
+    actual = vars(config) | {"window": widths.window - bool(widths.filters), "filters": widths.filters}
+    actual["lookahead"] = config.lookahead if layout.choices else 0
+    used = {name: actual[name] for name in names if actual[name]}
     return " ".join(flag(name) + f" {shown(value)}" * (value is not True) for name, value in used.items())
 
 

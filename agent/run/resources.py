@@ -77,7 +77,8 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
         weights += widths.observed * (widths.traced + widths.in_products + widths.in_window) // 4
     learnt += inputs + 3 * sum(sum(sizes[1:]) for sizes in maps) + 6 * actions + (4 + 4 * heads) * hidden
     learnt += 2 * (carried - history)
-    stored = inputs + carried + state + hidden + seen + 3 * actions + 25
+    # A bootstrap may be needed at every step, and copies the history several times.
+    stored = inputs + 4 * carried + state + hidden + seen + 3 * actions + 25
     passed = history * config.shortcut
     weights, learnt, stored = weights + (1 + heads) * hidden * passed, learnt + 4 * passed, stored + passed
     if config.encoder == "skip":
