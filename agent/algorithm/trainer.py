@@ -138,7 +138,10 @@ class Trainer:
         targets = compute_targets(self.network, self.critic, rollout, bootstrap, self.settings)
         if self.advantage_scale:
             mean = losses.mean_over_steps(None if rollout.idle is None else rollout.idle.flatten(1))
-            self.advantage_scale.observe(losses.variance(targets.advantages.flatten(1), mean))
+            rewards = rollout.rewards.flatten(1)
+            events = (rewards != rewards[:, :1]) | rollout.terminated.flatten(1)
+            eventful = bool(targets.intrinsic_rewards) or events.float().amax(1) > 0
+            self.advantage_scale.observe(losses.variance(targets.advantages.flatten(1), mean), eventful)
         return targets
 
     def gradient_step(self, envs: Tensor) -> Scalars:

@@ -93,9 +93,12 @@ class AdvantageScale(nn.Module):
         super().__init__()
         self.register_buffer("sums", torch.zeros(members, 2))
 
-    def observe(self, variance: Tensor) -> None:
-        self.sums.copy_(ADVANTAGE_DECAY * self.sums + torch.stack([variance, torch.ones_like(variance)], 1))
+    def observe(self, variance: Tensor, eventful: Tensor | bool = True) -> None:
+        """Until the first `eventful [M]` rollout, advantages are the heads' noise, and count as 0."""
+        begun = (self.sums[:, 1] > 0) | eventful
+        terms = torch.stack([variance, torch.ones_like(variance)], 1)
+        self.sums.copy_(ADVANTAGE_DECAY * self.sums + terms * begun[:, None])
 
     def unit(self) -> Tensor:
         """`[M, 1]`."""
-        return (self.sums[:, :1] / self.sums[:, 1:]).sqrt()
+        return (self.sums[:, :1] / self.sums[:, 1:]).sqrt().masked_fill(self.sums[:, 1:] == 0, 1e30)
