@@ -14,6 +14,8 @@ from .stacks import Transparent
 
 MAX_SIZE = 2**24
 _FAR = 1000
+# Small images of whole numbers are mostly boards and maps, on which a 5 is no nearer to a 6 than to a 1.
+_GRID_SIDE, _GRID_SIZE, _CODES = 16, 1024, 11
 Path = tuple[Any, ...]
 
 
@@ -115,24 +117,31 @@ class _Categories(_Field):
 class _Image(_Field):
     def __init__(self, path: Path, space: spaces.Box, reading: int) -> None:
         super().__init__(path, space)
-        self.size = math.prod(self.shape)
         self.axes = _channels_first(self.shape, reading)
         low = space.low.astype(np.float32)
         span = np.where(space.high > space.low, space.high - low, 1).astype(np.float32)
         self.low, self.range = (array.transpose(self.axes).copy() for array in (low, span))
         *channels, height, width = self.low.shape
-        self.planes = (math.prod(channels), height, width)
         order = "first" if self.axes[-1] == len(self.shape) - 1 else "last"
-        self.kind = f"image {self.shape}, channels {order}: {self.planes[0]} of {height} × {width}"
+        self.kind = f"image {self.shape}, channels {order}: {math.prod(channels)} of {height} × {width}"
         self.kind += f", from {_some(space.low)} to {_some(space.high)}"
         self.shifted = bool(low.any())
         self.clipped = reading == SECOND
+        is_grid = space.dtype.kind in "iu" and max(height, width) <= _GRID_SIDE and low.size <= _GRID_SIZE
+        count = min(int(span.max()), _CODES) if reading > SECOND and is_grid and span.max() > 1 else 0
+        # After the amounts come planes that mark where each of these values is, counted from the lower bound.
+        self.codes = np.arange(1, count + 1, dtype=np.float32).reshape(-1, *(1,) * low.ndim)
+        self.kind += f", with its first {count} codes marked" if count else ""
+        self.planes = ((1 + count) * math.prod(channels), height, width)
+        self.size = math.prod(self.planes)
 
     def write(self, value: Any, out: np.ndarray) -> None:
-        planes = out.reshape(self.low.shape)
+        layers = out.reshape(-1, *self.low.shape)
+        planes = layers[0]
         planes[...] = self.array(value).transpose(self.axes)
         if self.shifted:
             planes -= self.low
+        layers[1:] = planes == self.codes
         planes /= self.range
         if self.clipped:
             np.clip(out, 0, 1, out=out, where=np.isfinite(out))

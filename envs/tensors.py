@@ -27,12 +27,13 @@ class _FieldEncoder(nn.Module):
     low: Tensor
     range: Tensor
     offsets: Tensor
+    codes: Tensor
 
     def __init__(self, field: Any) -> None:
         super().__init__()
         self.field, space = field, field.space
         self.categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        constants = {"low": field.low, "range": field.range} if hasattr(field, "planes") else {}
+        constants = {name: getattr(field, name) for name in ("low", "range", "codes") if hasattr(field, name)}
         if self.categorical:
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
             starts = np.ravel(space.start).astype(np.int64)
@@ -57,7 +58,9 @@ class _FieldEncoder(nn.Module):
         if isinstance(field.space, spaces.MultiBinary):
             value = value.where((value == 0) | (value == 1), torch.nan)
         if hasattr(field, "planes"):
-            value = (value.permute(0, *(axis + 1 for axis in field.axes)) - self.low) / self.range
+            value = (value.permute(0, *(axis + 1 for axis in field.axes)) - self.low)[:, None]
+            marks = [(value == self.codes).float()] if len(field.codes) else []
+            value = torch.cat([value / self.range, *marks], 1)
             value = torch.where(value.isfinite(), value.clamp(0, 1), value) if field.clipped else value
         return value.reshape(count, field.size)
 

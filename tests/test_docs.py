@@ -24,7 +24,7 @@ SHORT = [*SMALL_FLAGS, "--total-steps", "96", "--device", "cpu", "--keep-checkpo
 # the observation and its change; and eight filters of observations and actions.
 HISTORY = (5 + 4 + 5 * 4 + 5 + 1) + 2 * 5 + 8 * (5 + 4)
 # Large steps on one rollout, so that some ratios pass the dual clip.
-RASH = ["--lr", "0.2", "--epochs", "8", "--entropy-coef", "0", "--no-pool-advantages"]
+RASH = ["--lr", "0.2", "--epochs", "8", "--entropy-coef", "0"]
 
 
 def prose(page):

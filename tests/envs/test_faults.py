@@ -204,8 +204,9 @@ def test_a_grid_arrives_by_its_declared_bounds_in_every_form():
     env = full_grid()
     env.reset(seed=0)
     codes = np.stack([env.step(0)[0].transpose(2, 0, 1).ravel() for _ in range(4)])
+    planes = np.hstack([codes / 255, *(codes == code for code in range(1, 12))])
     for form in (full_grid, lambda: gym.vector.SyncVectorEnv([full_grid])):
-        np.testing.assert_allclose(views_while_turning(source_for(form)) * 255, codes, atol=1e-4)
+        np.testing.assert_allclose(views_while_turning(source_for(form)), planes, atol=1e-6)
     stored = views_while_turning(replace(source_for(full_grid), reading=2))
     np.testing.assert_allclose(stored, np.minimum(codes / np.repeat([10, 5, 2], 25), 1), atol=1e-6)
 

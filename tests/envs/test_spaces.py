@@ -9,6 +9,7 @@ from lambda_discrepancy.envs.actions import ActionDecoder
 from lambda_discrepancy.envs.contract import ContractError
 from lambda_discrepancy.envs.errors import UsageError
 from lambda_discrepancy.envs.observations import ObservationEncoder
+from lambda_discrepancy.envs.readings import LATEST, SECOND
 from lambda_discrepancy.envs.space_records import from_record, to_record
 from tests.toys import SPACES
 
@@ -78,6 +79,28 @@ def test_images_go_last_rescaled_and_channels_first_and_text_is_dropped():
     assert out.nonzero()[0].tolist() == [1, 2 + 2 * 30 + 1 * 6 + 4]
     assert out.sum() == pytest.approx(1.2)
     assert ObservationEncoder(space).dropped == ["observation['c']"]
+
+
+def test_a_small_grid_gets_a_plane_for_each_code():
+    grid = np.full((3, 3, 2), -1, np.int8)
+    grid[0, 1, 0], grid[2, 2, 1] = 0, 2
+    planes = encode(spaces.Box(-1, 2, grid.shape, np.int8), grid).reshape(4, 2, 3, 3)
+    assert planes[0][planes[0] > 0].tolist() == pytest.approx([1 / 3, 1])
+    assert np.argwhere(planes[1:]).tolist() == [[0, 0, 0, 1], [2, 1, 2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("space", "reading", "channels"),
+    [
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), LATEST, 36),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), SECOND, 3),
+        (spaces.Box(0, 1, (7, 7, 3), np.uint8), LATEST, 3),
+        (spaces.Box(0, 255, (7, 7, 3), np.float32), LATEST, 3),
+        (spaces.Box(0, 255, (17, 17, 3), np.uint8), LATEST, 3),
+    ],
+)
+def test_pictures_binary_boards_and_stored_runs_get_none(space, reading, channels):
+    assert ObservationEncoder(space, reading).images[0][0] == channels
 
 
 def test_unusable_spaces_are_refused_by_name():

@@ -18,9 +18,8 @@ from tests.toys import toy
     [
         ("CartPole-v1", {}),
         ("Pendulum-v1", {}),
-        # No game ends this soon, so pooled advantages would all be zero.
-        ("battleship_10", {"pool_advantages": False}),
-        ("battleship_10", {"pool_advantages": False, "bonus": "barrier"}),
+        ("battleship_10", {}),
+        ("battleship_10", {"bonus": "barrier"}),
         ("tmaze_2", {"agent": "memoryless", "heads": 2}),
     ],
 )
@@ -99,9 +98,9 @@ def test_discrepancy_alone_sends_gradient_through_both_heads_into_the_gru():
 def test_members_may_differ_in_the_discount_the_clip_the_lambdas_and_the_losss_weights():
     grid = {"gamma": (0.5, 0.9), "clip": (0.001, 0.3), "lambdas": [(0, 1), (0.3, 0.6)]}
     grid |= {"value_coef": (0.1, 1.0), "max_grad_norm": (0.0, 0.01)}
-    together = trained("CartPole-v1", 2, lr=0.01, pool_advantages=False, **grid)
+    together = trained("CartPole-v1", 2, lr=0.01, **grid)
     for index in (0, 11, 31):
-        alone = trained("CartPole-v1", 2, pool_advantages=False, **vars(together.members[index]))
+        alone = trained("CartPole-v1", 2, **vars(together.members[index]))
         assert_close(weights(together, index), weights(alone, 0), atol=1e-4, rtol=1e-4)
         assert_close(together.episodes.so_far[index], alone.episodes.so_far[0])
     assert len(together.optimizer.weights.unique(dim=0)) == 32
@@ -193,10 +192,3 @@ def test_pooled_advantages_keep_the_size_of_a_rare_large_cost():
     for variance in [1.0] * 200 + [381.0]:
         scale.observe(torch.tensor([variance]))
     assert_close(scale.unit(), torch.tensor([[20**0.5]]), atol=1e-3, rtol=0)
-
-
-@pytest.mark.parametrize(("end", "learns"), [("truncated", False), ("terminated", True)])
-def test_advantages_count_only_once_rewards_have_differed_or_an_episode_has_terminated(end, learns):
-    trainer = trainer_for(toy("Counter"), "reference", env_kwargs={"end": end})
-    trainer.update()
-    assert (trainer.advantage_scale.unit().item() < 1e6) == learns
