@@ -10,7 +10,6 @@ ONE_STEP = {"readings": "one_step"}
 class Row(NamedTuple):
     settings: dict[str, Any]
     seeds: int
-    published: float | None = None  # the best such score
     solved: float | None = None  # the return from which a seed counts as having solved the task
     search: dict[str, Any] | None = None  # a grid that is tried first, on other seeds
 
@@ -20,26 +19,40 @@ def _popgym(name: str, **settings: Any) -> dict[str, Any]:
 
 
 RECORDS = {
-    "battleship_10": Row({"env": "battleship_10"}, 3, 19),
-    "rocksample_11_11": Row({"env": "rocksample_11_11"}, 2, 25),
-    "rocksample_11_11_one_step": Row({"env": "rocksample_11_11", "env_kwargs": ONE_STEP}, 3),
-    "rocksample_15_15": Row({"env": "rocksample_15_15"}, 3, 23.5),
+    "battleship_10": Row({"env": "battleship_10"}, 5, solved=47),
+    "rocksample_11_11": Row({"env": "rocksample_11_11"}, 5, solved=42),
+    "rocksample_11_11_one_step": Row({"env": "rocksample_11_11", "env_kwargs": ONE_STEP}, 5, solved=35),
+    "rocksample_15_15": Row({"env": "rocksample_15_15"}, 3),
 }
 
 # The default agent at 200,000 steps, whole and without one part, where that part should count.
+# Novelty, pooling and the heads' mean were chosen on these very tasks.
 _PRACTICAL = Path(__file__).with_name("practical_tasks.py")
 _WITHOUT: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "filters": (_popgym("RepeatPreviousMedium"), {"filters": 0}),
-    "traces": (_popgym("RepeatFirstHard"), {"traces": ()}),
-    "lookahead": (_popgym("CountRecallEasy"), {"lookahead": 0}),
+    "filters": (_popgym("RepeatPreviousHard"), {"filters": 0}),
+    "traces": (_popgym("MultiarmedBanditMedium"), {"traces": ()}),
+    "lookahead": (_popgym("CountRecallMedium"), {"lookahead": 0}),
+    "luck": (_popgym("HigherLowerMedium"), {"expected_rewards": False}),
+    "novelty": ({"env": "MountainCar-v0"}, {"novelty_until": 0}),
+    "level": ({"env": f"{_PRACTICAL}:Heating"}, {"level_values": False}),
     "pooling": ({"env": f"{_PRACTICAL}:Maintenance"}, {"pool_advantages": False, "max_grad_norm": 0.5}),
-    "level": ({"env": "Pendulum-v1", "wrap": "positions"}, {"level_values": False}),
     "mean": ({"env": f"{_PRACTICAL}:Inventory"}, {"advantages_from": "first"}),
 }
 PARTS = {
     f"{part}/{label}": Row(task | {"total_steps": 200_000} | changes, 3)
     for part, (task, undone) in _WITHOUT.items()
     for label, changes in {"with": {}, "without": undone}.items()
+}
+
+# The advice in docs/memory.md, followed and not.
+_ADVICE: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "window": ({"env": f"{MEMORY_TASKS}:Repeat", "env_kwargs": {"lag": 150}}, {"window": 200}),
+    "discount": ({"env": f"{_PRACTICAL}:Catalogue"}, {"train_gamma": 0.0}),
+}
+ADVICE = {
+    f"{name}/{label}": Row(task | changes, 3)
+    for name, (task, advised) in _ADVICE.items()
+    for label, changes in {"with": advised, "without": {}}.items()
 }
 
 # One kind of memory each, with no flags.
@@ -54,7 +67,7 @@ CORES = {core: Row(_CORE_ALONE | {"core": core}, 3, solved=0.9) for core in ("at
 # A bare GRU, so that whatever is remembered has to be learnt.
 _BARE = {"traces": (), "window": 0, "shortcut": False, "previous_action": True, "hidden_size": 32}
 _PLAIN_PPO: dict[str, Any] = {"num_envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.95}
-_PLAIN_PPO |= {"lookahead": 0, "advantages_from": "first", "pool_advantages": False}
+_PLAIN_PPO |= {"lookahead": 0, "advantages_from": "first", "pool_advantages": False, "novelty_until": 0}
 _PLAIN_PPO |= {"level_values": False, "value_coef": 0.5, "max_grad_norm": 0.5}
 _FIXED_BONUS = {"bonus": "entropy", "entropy_coef": 0.05, "anneal_entropy": False}
 _NEED_MEMORY: dict[str, dict[str, Any]] = {
@@ -77,4 +90,11 @@ VERDICT = {
     for label, (changes, grid) in _DISCREPANCIES.items()
 }
 
-TABLES = {"records": RECORDS, "parts": PARTS, "memory": MEMORY, "cores": CORES, "verdict": VERDICT}
+TABLES = {
+    "records": RECORDS,
+    "parts": PARTS,
+    "advice": ADVICE,
+    "memory": MEMORY,
+    "cores": CORES,
+    "verdict": VERDICT,
+}

@@ -30,17 +30,18 @@ class Group(NamedTuple):
     solved: float | None = None  # the score from which a seed counts as having solved a task
 
 
-_BARE = {"traces": (), "window": 0, "shortcut": False}
+# The lookahead's loss teaches the GRU too, so the bare one has none.
+_BARE = {"traces": (), "window": 0, "shortcut": False, "lookahead": 0.0}
 # The defaults with which this project began: a GRU and plain PPO.
 _PLAIN = {
     **_BARE,
-    "lookahead": 0.0,
     "epochs": 4,
     "lr": 1e-3,
     "gae_lambda": 0.95,
     "advantages_from": "first",
     "level_values": False,
     "pool_advantages": False,
+    "novelty_until": 0,
     "bonus": "entropy",
     "entropy_coef": 0.01,
     "anneal_entropy": False,
@@ -49,10 +50,12 @@ _PLAIN = {
     "normalize_images": False,
 }
 _RECURRENT: dict[str, dict[str, Any]] = {"ld": {}, "beta0": {"ld_weight": 0.0}, "rnn": {"agent": "rnn"}}
+RIVAL = "recurrent_ppo"  # sb3-contrib's, for continuous actions
 VARIANTS = {
     **_RECURRENT,
     "memoryless": {"agent": "memoryless"},
     "plain": _PLAIN,
+    RIVAL: {},
     **{f"bare_{name}": settings | _BARE for name, settings in _RECURRENT.items()},
 }
 
@@ -84,8 +87,16 @@ _MASKED = [task._replace(name=f"{task.name}_positions", wrap=("positions",)) for
 _FULLY_OBSERVED = [
     Task("CartPole", "CartPole-v1", True, (20, 500)),
     Task("Lamps", Lamps, True, (250, 1000), max_steps=1000),
-    Task("Acrobot", "Acrobot-v1", False, (-500, -80)),
-    Task("FrozenLake", "FrozenLake-v1", False),
+    Task("Acrobot", "Acrobot-v1", True, (-500, -80)),
+    Task("MountainCar", "MountainCar-v0", True, (-200, -100)),
+    Task("Taxi", "Taxi-v4", True, (-200, 8)),
+    Task("CliffWalking", "CliffWalking-v1", True, (-100, -13), max_steps=100),
+    Task("FrozenLake", "FrozenLake-v1", False, episodes=1000),
+    Task("Blackjack", "Blackjack-v1", False, (-0.4, -0.04), episodes=20_000),
+    Task("InvertedPendulum", "InvertedPendulum-v5", False, (5, 1000), episodes=20),
+    Task("InvertedDoublePendulum", "InvertedDoublePendulum-v5", False, (50, 9350), episodes=20),
+    Task("Reacher", "Reacher-v5", False, (-43, -4)),
+    Task("Swimmer", "Swimmer-v5", False, (0, 100), episodes=20),
 ]
 
 _PRACTICAL_TUNING = (practical.Inventory, practical.Maintenance, practical.Servers)
@@ -115,12 +126,12 @@ GROUPS = {
     "popgym": Group(2_000_000, "a mean above 0.455 over all 31 tasks", _POPGYM),
     "control": Group(
         300_000,
-        "never clearly below the first release's defaults or sb3-contrib's RecurrentPPO (not run here)",
+        "never clearly below the first release's defaults (`plain`) or sb3-contrib's `recurrent_ppo`",
         _WHOLE + _MASKED,
     ),
     "practical": Group(500_000, "0.98 on each task; a random policy is 0, a hand-written one 1", _PRACTICAL),
     "fully_observed": Group(
-        300_000, "never clearly below `memoryless`", _FULLY_OBSERVED, variants=("ld", "memoryless")
+        200_000, "never clearly below `memoryless`", _FULLY_OBSERVED, variants=("ld", "memoryless")
     ),
     "minigrid": Group(500_000, "0.9 on 4 seeds of 5", _MINIGRID, seeds=5, solved=0.9),
     "paper": Group(1_500_000, "1 on each task", _PAPER),

@@ -29,6 +29,7 @@ FLAGS = {
         history-gain filters lookahead advantages-from
         version overwrite init-from eval-every eval-episodes privileged-critic no-privileged-critic
         config print-config raw-history no-raw-history pool-advantages no-pool-advantages
+        expected-rewards no-expected-rewards novelty-until
         level-values no-level-values
         normalize-images no-normalize-images grid no-grid tune""",
     evaluate: """episodes greedy no-greedy memory no-memory seed max-steps device env trust-env no-trust-env
@@ -75,7 +76,7 @@ IDS = """TMaze-v0 RockSample-5-5-v0 RockSample-7-8-v0 RockSample-11-11-v0 RockSa
     PocMan-v0 ParityCheck-v0 CartPoleNoVel-v1 PendulumNoVel-v1 HopperNoVel-v5 HopperNoPos-v5 Walker2dNoVel-v5
     Walker2dNoPos-v5 HalfCheetahNoVel-v5 HalfCheetahNoPos-v5 AntNoVel-v5 AntNoPos-v5"""
 # By format: the heads' values at the junction, when the fixture was stored.
-STORED_VALUES = {1: (3.8081, 3.8021), 2: (4.0003, 4.0807), 3: (4.0523, 4.0605)}
+STORED_VALUES = {1: (3.8081, 3.8021), 2: (4.0003, 4.0807), 3: (4.0562, 4.0449)}
 
 
 @pytest.mark.parametrize("command", FLAGS, ids=lambda command: command.__name__)

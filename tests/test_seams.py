@@ -53,7 +53,8 @@ def test_an_auxiliary_loss_counts_by_its_weight():
 def test_an_intrinsic_reward_enters_the_targets_and_not_the_returns():
     # At a discount of 0, a target is the step's reward.
     settings = {"seeds": 2, "train_gamma": 0.0, "lr": 0.0}
-    plain, paid = (trained("tmaze_2", 2, aux=aux, **settings) for aux in ([], part("Visits:6")))
+    plain = trained("tmaze_2", 2, novelty_until=0, **settings)
+    paid = trained("tmaze_2", 2, aux=part("Visits:6"), **settings)  # which takes novelty's place
     own, report = plain.update(), paid.update()
     added = 6 / 3 * (paid.collector.rollout.decisions.actions == 0)
     assert added.any() and paid.replayed_targets.recordings

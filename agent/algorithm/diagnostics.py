@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .losses import Mean, Scalars, discrepancy, mean_over_steps, variance
+from .losses import Mean, Scalars, discrepancy, variance
 from .targets import Targets
 
 
@@ -11,9 +11,8 @@ def explained_variance(values: Tensor, targets: Tensor, mean: Mean) -> Tensor:
     return 1 - variance(targets - values, mean) / (variance(targets, mean) + 1e-12)
 
 
-def describe_heads(targets: Targets, tags: list[str], reward_unit: Tensor, idle: Tensor | None) -> Scalars:
+def describe_heads(targets: Targets, tags: list[str], reward_unit: Tensor, mean: Mean) -> Scalars:
     """The heads over a rollout; those of the reward in the environment's own rewards."""
-    mean = mean_over_steps(None if idle is None else idle.flatten(1))
     scalars = {}
     for tag, returns in zip(tags, targets.returns, strict=True):
         values = returns.values.flatten(1, -2)

@@ -14,6 +14,7 @@ from ..kernels.replay.tasks import Stepping
 from ..models.history import SPAN
 from ..models.network import Carry, Decision, Network
 from .episodes import Episodes
+from .losses import Mean, mean_over_steps
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Rollout:
     idle: Tensor | None  # the steps in which a batched environment did nothing but reset
     states: Tensor | None  # the true ones, for a privileged critic
     next_states: Tensor | None
+
+    def mean(self) -> Mean:
+        """Takes `[M, T * N, ...]` to its mean over the steps in which something was chosen."""
+        return mean_over_steps(None if self.idle is None else self.idle.flatten(1))
 
 
 class Collector(nn.Module):

@@ -15,7 +15,8 @@ from ..models.network import Network
 from ..models.privileged import PrivilegedCritic
 from ..settings.parts import split_number
 from .bootstrap import Bootstrap
-from .losses import mean_over_steps
+from .losses import Mean
+from .outcomes import lookahead_targets, reward_luck
 from .rollout import Rollout
 from .settings import Settings
 
@@ -55,7 +56,7 @@ def compute_targets(
     # One unit for the whole rollout, so that a λ-return adds up like with like.
     rewards = rollout.rewards / network.reward_scale.unit()
     steps = as_minibatch(network, rollout, rewards) if config.cumulants or config.aux else None
-    rewards, intrinsic_rewards = with_intrinsic_rewards(rewards, network, steps, rollout.idle, config.aux)
+    rewards, intrinsic_rewards = with_intrinsic_rewards(rewards, network, steps, rollout.mean(), config.aux)
     gamma = settings.train_gamma
     actor_lambda = settings.gae_lambda[:, None]
     lambdas = actor_lambda if config.heads == 1 else settings.lambdas
@@ -67,21 +68,28 @@ def compute_targets(
         values, next_values = values + shift[:, None, None], next_values + shift[:, None, None]
 
     # Each head bootstraps from itself, at its own λ.
-    targets, advantages = lambda_returns(rewards, values, next_values, gamma, lambdas, rollout, settings)
+    targets, _ = lambda_returns(rewards, values, next_values, gamma, lambdas, rollout, settings)
     returns = [Returns(values, targets)]
 
-    if config.advantages_from == "mean" and config.heads != 1:
-        # TD(0) values lag, and Monte Carlo ones are noisy.
-        values, next_values = values.mean(-1, keepdim=True), next_values.mean(-1, keepdim=True)
-        _, advantages = lambda_returns(rewards, values, next_values, gamma, actor_lambda, rollout, settings)
-
+    # The actor's critic. TD(0) values lag and Monte Carlo ones are noisy, so by default it is their mean.
     privileged = None
     if critic is not None:
         values, next_values = bootstrap.privileged_values(critic, rollout)
-        targets, advantages = lambda_returns(
-            rewards, values, next_values, gamma, actor_lambda, rollout, settings
-        )
+        targets, _ = lambda_returns(rewards, values, next_values, gamma, actor_lambda, rollout, settings)
         privileged = Returns(values, targets)
+    elif config.advantages_from == "mean":
+        values, next_values = values.mean(-1, keepdim=True), next_values.mean(-1, keepdim=True)
+    else:
+        values, next_values = values[..., :1], next_values[..., :1]
+
+    outcomes, luck = lookahead_targets(network, rollout), torch.zeros_like(rewards)
+    if outcomes is not None and config.expected_rewards and critic is None:
+        errors = td_errors(rewards, values, next_values, rollout, settings)[..., 0]
+        luck = reward_luck(network, rollout, outcomes, errors)
+    _, advantages = lambda_returns(
+        rewards - luck, values, next_values, gamma, actor_lambda, rollout, settings
+    )
+    advantages = advantages + luck  # an action answers for its own reward in full
 
     for name, cumulant, heads in zip(
         config.cumulants, network.cumulants, network.cumulant_heads, strict=True
@@ -95,7 +103,6 @@ def compute_targets(
         targets, _ = lambda_returns(terms, values, next_values, discount, lambdas, rollout, settings)
         returns.append(Returns(values, targets))
 
-    outcomes = lookahead_targets(network, rollout)
     return Targets(log_probs, advantages, returns, privileged, outcomes, steps, intrinsic_rewards)
 
 
@@ -107,13 +114,22 @@ def level_shift(
     Values are often far from zero. By gradient steps alone a head would build that level out of its
     inputs' weights, and so make the advantages depend on inputs that do not matter.
     """
-    discounts = (settings.train_gamma[:, None, None] * ~terminals(rollout, settings))[..., None]
-    errors = rewards[..., None] + discounts * next_values - values
-    mean = mean_over_steps(None if rollout.idle is None else rollout.idle.flatten(1))
-    slope = mean(1 - discounts.flatten(1, 2)).clamp(min=LEAST_SLOPE)
+    errors, mean = td_errors(rewards, values, next_values, rollout, settings), rollout.mean()
+    slope = mean(1 - discounts(rollout, settings).flatten(1, 2)).clamp(min=LEAST_SLOPE)
     share = (LEVEL_GAIN * settings.lr).clamp(max=LARGEST_SHARE)
     shift = share[:, None] * mean(errors.flatten(1, 2)) / slope
     return shift.nan_to_num(0.0, 0.0, 0.0)  # a diverged member keeps its last finite weights
+
+
+def td_errors(
+    rewards: Tensor, values: Tensor, next_values: Tensor, rollout: Rollout, settings: Settings
+) -> Tensor:
+    return rewards[..., None] + discounts(rollout, settings) * next_values - values
+
+
+def discounts(rollout: Rollout, settings: Settings) -> Tensor:
+    """`[M, T, N, 1]`, on the next step's value."""
+    return (settings.train_gamma[:, None, None] * ~terminals(rollout, settings))[..., None]
 
 
 def terminals(rollout: Rollout, settings: Settings) -> Tensor:
@@ -123,18 +139,8 @@ def terminals(rollout: Rollout, settings: Settings) -> Tensor:
     return rollout.terminated
 
 
-def lookahead_targets(network: Network, rollout: Rollout) -> Tensor | None:
-    if network.lookahead is None:
-        return None
-    rewards = network.observed_rewards.standardize(rollout.rewards.flatten(1)[..., None])
-    features = rollout.successors.flatten(1, 2)[..., : network.layout.features]
-    if network.observed is not None:
-        features = network.observed.standardize(features)
-    return network.lookahead.outcomes(rewards, features).unflatten(1, rollout.rewards.shape[1:])
-
-
 def with_intrinsic_rewards(
-    rewards: Tensor, network: Network, steps: Minibatch | None, idle: Tensor | None, names: tuple[str, ...]
+    rewards: Tensor, network: Network, steps: Minibatch | None, mean: Mean, names: tuple[str, ...]
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The rewards plus what the auxiliary parts add at their weights, and the mean that each part adds."""
     means = {}
@@ -143,7 +149,6 @@ def with_intrinsic_rewards(
             _, weight = split_number(name)
             added = (1.0 if weight is None else weight) * call(part, steps, method="intrinsic_reward")
             rewards = rewards + added
-            mean = mean_over_steps(None if idle is None else idle.flatten(1))
             means[name] = mean(added.flatten(1))
     return rewards, means
 

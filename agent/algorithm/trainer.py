@@ -32,6 +32,7 @@ from .bootstrap import Bootstrap, bootstrap_times
 from .diagnostics import describe_heads
 from .episodes import Episodes
 from .losses import Estimates, Scalars
+from .novelty import Novelty
 from .optimizer import Adam
 from .rollout import Collector
 from .schedules import Schedules
@@ -71,13 +72,14 @@ class Trainer:
         self.parameters = [parameter for parameter in models.parameters() if parameter.requires_grad]
         self.optimizer = Adam(self.parameters)
         self.advantage_scale = AdvantageScale(len(seeds)).to(device) if config.pool_advantages else None
+        self.novelty = Novelty(len(seeds), config.novelty_until).to(device) if config.novelty_until else None
         self.episodes = Episodes(self.settings.gamma, self.settings.train_gamma, config.num_envs)
 
         # A replay does what its function does, without the Python. It is told all that the function changes.
         size, replaying = len(seeds), device if kernels.replay else None
         replay = partial(Replay, members=size, device=replaying)
         self.collector = Collector(self.network, self.episodes, batch, config.rollout_steps, replay)
-        statistics = [*filter(None, [*models, self.advantage_scale])]
+        statistics = [*filter(None, [*models, self.advantage_scale, self.novelty])]
         self.replayed_targets = replay("work on the targets", self.compute_targets, statistics, in_place=True)
         self.replayed_step = AveragingReplay(
             "update",
@@ -136,12 +138,15 @@ class Trainer:
             self.critic.observed.update(rollout.states.flatten(1, 2))
         bootstrap = Bootstrap(self.network, rollout, self.config, times)
         targets = compute_targets(self.network, self.critic, rollout, bootstrap, self.settings)
+        variance = losses.variance(targets.advantages.flatten(1), rollout.mean())
+        unit = variance.sqrt()[:, None]
         if self.advantage_scale:
-            mean = losses.mean_over_steps(None if rollout.idle is None else rollout.idle.flatten(1))
-            rewards = rollout.rewards.flatten(1)
-            events = (rewards != rewards[:, :1]) | rollout.terminated.flatten(1)
-            eventful = bool(targets.intrinsic_rewards) or events.float().amax(1) > 0
-            self.advantage_scale.observe(losses.variance(targets.advantages.flatten(1), mean), eventful)
+            self.advantage_scale.observe(variance)
+            unit = self.advantage_scale.unit()
+        if self.novelty and not targets.intrinsic_rewards:
+            unit = unit * (1 - self.settings.progress[:, None])  # so that the last policy is the rewards' own
+            advantages = self.novelty(targets.advantages, unit, self.network, rollout)
+            targets = targets._replace(advantages=advantages)
         return targets
 
     def gradient_step(self, envs: Tensor) -> Scalars:
@@ -232,7 +237,7 @@ class Trainer:
 
     def diagnostics(self) -> Scalars:
         unit = self.network.reward_scale.unit()
-        scalars = describe_heads(self.targets, list(self._heads()), unit, self.collector.rollout.idle)
+        scalars = describe_heads(self.targets, list(self._heads()), unit, self.collector.rollout.mean())
         for name, added in self.targets.intrinsic_rewards.items():
             scalars[f"aux/{_short(name)}/intrinsic_reward"] = added
         if self.config.entropy_target:
@@ -260,7 +265,7 @@ class Trainer:
             self.batch.load_state_dict(state["environments"])
 
     def _stateful(self) -> dict[str, nn.Module]:
-        names = ("optimizer", "collector", "episodes", "schedules", "critic", "advantage_scale")
+        names = ("optimizer", "collector", "episodes", "schedules", "critic", "advantage_scale", "novelty")
         return {name: module for name in names if (module := getattr(self, name)) is not None}
 
     def _heads(self) -> dict[str, nn.Module]:

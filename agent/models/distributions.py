@@ -29,6 +29,7 @@ class Categorical(nn.Module):
     offsets: Tensor
     columns: Tensor
     real: Tensor
+    places: Tensor
 
     def __init__(self, choices: tuple[int, ...]) -> None:
         super().__init__()
@@ -41,6 +42,7 @@ class Categorical(nn.Module):
             "columns", (offsets[:, None] + within).clamp(max=self.size - 1), persistent=False
         )
         self.register_buffer("real", within < counts[:, None], persistent=False)
+        self.register_buffer("places", self.real.flatten().nonzero()[:, 0], persistent=False)
 
     def noise(self, shape: tuple[int, ...], streams: Sequence[Generator], device: torch.device) -> Tensor:
         """Gumbel noise: the largest of logits plus noise is a draw from their softmax."""
@@ -60,6 +62,11 @@ class Categorical(nn.Module):
         floored = log_probs if mask is None else log_probs.clamp(min=-40)
         entropy = -(floored.exp() * floored).sum((-2, -1))
         return log_probs.gather(-1, actions.unsqueeze(-1)).sum((-2, -1)), entropy
+
+    def probabilities(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        """`[M, ..., size]`: the mean of `features` under the policy."""
+        chances = self._by_part(outputs, mask, ILLEGAL).log_softmax(-1).exp().flatten(-2)
+        return chances.index_select(-1, self.places) if self.ragged else chances
 
     def breadth(self, outputs: Tensor, entropy: Tensor) -> Tensor:
         """Minus the divergence from a uniform choice, up to a constant and for each part of the action."""

@@ -57,9 +57,12 @@ class Lookahead(nn.Module):
         """What is predicted, from standardised rewards `[M, B, 1]` and next observations."""
         return torch.cat([rewards, self.sketch(features)], -1)
 
+    def predicted(self, table: Tensor, actions: Tensor) -> Tensor:
+        """`[M, B, outcomes]`, for one-hot `actions` or their probabilities."""
+        return table[..., 0] + (table[..., 1:] * actions[..., None, :]).sum(-1)
+
     def errors(self, table: Tensor, actions: Tensor, outcomes: Tensor) -> Tensor:
         """Each step's squared error `[M, B]`, for one-hot `actions`."""
-        predicted = table[..., 0] + (table[..., 1:] * actions[..., None, :]).sum(-1)
-        squares = (predicted - outcomes).square()
+        squares = (self.predicted(table, actions) - outcomes).square()
         weight = OBSERVATION_WEIGHT / max(self.sketch.size, 1)
         return (1 - weight) * squares[..., 0] + weight * squares.sum(-1)

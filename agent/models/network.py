@@ -193,6 +193,20 @@ class Network(nn.Module):
             inputs += [self.filters.observation(kept[-1], lag=0), self.change_scale(change)]
         return torch.cat(inputs, -1), _joined(kept) if kept else history
 
+    def unusualness(self, inputs: Tensor) -> Tensor:
+        """How far the observation and the traces in `inputs [M, T, N, input_size]` are from their means.
+
+        An input that is 0 or 1 counts through its trace alone, or it would pay to linger at a rare one.
+        """
+        level = torch.zeros_like(inputs[..., 0])
+        if self.observed is not None:
+            features = inputs[..., : self.layout.features] * ~self.observed.binary()[:, None]
+            level = level + features.square().mean(-1).log1p()
+        if self.traces is not None and self.history_gain:
+            traces = inputs.narrow(-1, self.layout.observation_size + self.previous_size, self.traces.size)
+            level = level + (traces.square().mean(-1) / self.history_gain**2).log1p()
+        return level
+
     def _summable(self, observations: Tensor, standardized: Tensor) -> Tensor:
         features, *images = self._split(standardized)
         if self.observed is not None:

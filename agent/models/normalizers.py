@@ -43,11 +43,14 @@ class Moments(nn.Module):
     def standardize(self, samples: Tensor) -> Tensor:
         return ((samples - self.mean) * self.scale()).clamp_(-CLIP, CLIP).float()
 
+    def binary(self) -> Tensor:
+        """Which inputs have been 0 and 1, and nothing else."""
+        return (self.variance + self.mean.square() - self.mean).abs() < 1e-9 * (self.variance > 0)
+
     def summable(self, samples: Tensor, standardized: Tensor) -> Tensor:
         """In a form whose sum drowns no rare event. Inputs that are 0 or 1 count, and others are centred."""
-        binary = (self.variance + self.mean.square() - self.mean).abs() < 1e-9 * (self.variance > 0)
         usually_one = (self.mean > 0.9).float()
-        return torch.where(binary, samples - usually_one, standardized)
+        return torch.where(self.binary(), samples - usually_one, standardized)
 
 
 class ChannelMoments(Moments):
@@ -93,12 +96,9 @@ class AdvantageScale(nn.Module):
         super().__init__()
         self.register_buffer("sums", torch.zeros(members, 2))
 
-    def observe(self, variance: Tensor, eventful: Tensor | bool = True) -> None:
-        """Until the first `eventful [M]` rollout, advantages are the heads' noise, and count as 0."""
-        begun = (self.sums[:, 1] > 0) | eventful
-        terms = torch.stack([variance, torch.ones_like(variance)], 1)
-        self.sums.copy_(ADVANTAGE_DECAY * self.sums + terms * begun[:, None])
+    def observe(self, variance: Tensor) -> None:
+        self.sums.copy_(ADVANTAGE_DECAY * self.sums + torch.stack([variance, torch.ones_like(variance)], 1))
 
     def unit(self) -> Tensor:
         """`[M, 1]`."""
-        return (self.sums[:, :1] / self.sums[:, 1:]).sqrt().masked_fill(self.sums[:, 1:] == 0, 1e30)
+        return (self.sums[:, :1] / self.sums[:, 1:]).sqrt()

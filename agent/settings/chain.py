@@ -24,6 +24,7 @@ AGENTS: dict[str, Layer] = {
         "traces": (),
         "window": 0,
         "shortcut": False,
+        "expected_rewards": False,  # a lookahead with no memory cannot tell what earlier actions did
     },
 }
 

@@ -99,8 +99,9 @@ class Config:
         0.9, "λ of the actor's advantages, and of a single head", low=0, high=1, per_member=True
     )
     advantages_from: Literal["mean", "first"] = setting("mean", "the heads' mean value, or the first head's")
+    expected_rewards: bool = setting(True, "advantages leave out the luck in later rewards, by the lookahead")
     lr: Grid = setting(2e-3, "Adam's learning rate", low=0, high=1e30, per_member=True)
-    entropy_coef: Grid = setting(0.06, "weight of the bonus for exploring", low=0, per_member=True)
+    entropy_coef: Grid = setting(0.05, "weight of the bonus for exploring", low=0, per_member=True)
     bonus: str = setting(
         "breadth",
         "breadth: closeness to a broad distribution, for each dimension; entropy; or barrier: the actions' "
@@ -112,6 +113,9 @@ class Config:
         low=0,
         high=1,
         per_member=True,
+    )
+    novelty_until: int = setting(
+        10, "seek unusual inputs while fewer rewards than this stand out; 0 for never", low=0, high=10**7
     )
     gamma: OptionalGrid = setting(None, "the discount", "the task's own, else 0.99", 0, 1, per_member=True)
     train_gamma: OptionalGrid = setting(

@@ -27,6 +27,8 @@ _GENERAL = {
     "advantages_from": "first",
     "level_values": False,
     "pool_advantages": False,
+    "expected_rewards": False,
+    "novelty_until": 0,
     "entropy_target": None,
     "clip": 0.2,
     "clip_value": True,

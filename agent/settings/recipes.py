@@ -13,6 +13,7 @@ _PLAIN = {
     "advantages_from": "first",
     "level_values": False,
     "pool_advantages": False,
+    "novelty_until": 0,
     "value_coef": 0.5,
     "max_grad_norm": 0.5,
 }
@@ -25,7 +26,7 @@ _ROCKSAMPLE = {
     "rollout_steps": 16,
     "epochs": 8,
     "gae_lambda": 0.4,
-    "bonus": "barrier:67",
+    "bonus": "barrier:80",
 }
 # A policy that narrows early forgets the far rocks, or walks straight to the exit.
 _ONE_STEP_READINGS = {
@@ -53,7 +54,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "epochs": 3,
         "lr": 3e-3,
         "gamma": 0.995,
-        "bonus": "barrier:37",
+        "bonus": "barrier:44",
     },
     "rocksample_11_11 one_step": _ONE_STEP_READINGS,
     "rocksample_15_15 one_step": {**_ONE_STEP_READINGS, "total_steps": 10_000_000},

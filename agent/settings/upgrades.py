@@ -33,6 +33,8 @@ _BEFORE: dict[str, Any] = {
     "advantages_from": "first",
     "level_values": False,
     "pool_advantages": False,
+    "expected_rewards": False,
+    "novelty_until": 0,
     "normalize_images": False,
     "grid": True,
 }

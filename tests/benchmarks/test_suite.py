@@ -39,7 +39,7 @@ def trained(monkeypatch):
 
 def test_the_published_means_and_the_share_for_tuning():
     assert np.mean(list(PUBLISHED.values()), 0) == pytest.approx([0.368, 0.455], abs=5e-4)
-    assert [sum(task.tuning for task in group.tasks) for group in GROUPS.values()] == [12, 4, 3, 2, 1, 1]
+    assert [sum(task.tuning for task in group.tasks) for group in GROUPS.values()] == [12, 4, 3, 6, 1, 1]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

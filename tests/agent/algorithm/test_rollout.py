@@ -172,7 +172,7 @@ def test_a_cumulants_heads_sum_it_at_their_own_discount():
 @pytest.mark.parametrize("lengths", [[99], [7, 99], [2, 3, 11], [1]])
 def test_bootstrapping_only_where_needed_gives_the_targets_of_doing_so_everywhere(lengths, terminal):
     settings = {"env_kwargs": {"length": lengths, "end": "truncated"}, "time_limit_terminal": terminal}
-    settings["level_values"] = False  # or each of the two calls would move the heads
+    settings |= {"level_values": False, "novelty_until": 0}  # or the two calls would differ in these
     trainer = trainer_for(
         toy("Counter"), "reference", seeds=3, num_envs=2, cumulants="reward", **settings, **RAW
     )
