@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 import json
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from filelock import FileLock, Timeout
 
 import lambda_discrepancy as ld
 from benchmarks.practical_tasks import POLICIES, play
-from benchmarks.suite_tasks import Task
+from benchmarks.speed_runs import HERE, PACKAGES, install
+from benchmarks.suite_tasks import RIVAL, Task
 from lambda_discrepancy.agent.settings.chain import make_config
 from lambda_discrepancy.agent.settings.config import Config
 from lambda_discrepancy.agent.settings.recipes import recipe_settings
@@ -63,13 +65,32 @@ class Arm(NamedTuple):
         }
 
 
+class RivalArm(Arm):
+    """sb3-contrib's RecurrentPPO. Of our settings it takes only the steps."""
+
+    @property
+    def key(self) -> Result:
+        own = [(HERE / "suite_rival.py").read_text(), PACKAGES["sb3-contrib"], self.task.wrap]
+        return super().key | {"digest": digest([identity(self.task), *own])}
+
+    def measure(self, seed: int) -> Result:
+        task = self.task
+        words = map(str, (task.env, self.config.total_steps, seed, task.episodes, *task.wrap))
+        command = [str(install("sb3-contrib")), "-m", "benchmarks.suite_rival", *words]
+        done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
+        if done.returncode:
+            raise ld.RunError(done.stderr.strip().rpartition("\n")[2])
+        result: Result = json.loads(done.stdout.splitlines()[-1])
+        return result
+
+
 def make_arm(task: Task, variant: str, settings: dict[str, Any], steps: int) -> Arm:
     """The defaults take the place of whatever the task's recipe would set."""
     env = task.env if isinstance(task.env, str) else f"{inspect.getfile(task.env)}:{task.env.__name__}"
     plain = Config(env=env)
     defaults = {name: getattr(plain, name) for name in recipe_settings(plain)}
     given = settings | {"env": env, "wrap": task.wrap, "total_steps": steps}
-    return Arm(task, variant, make_config(given, inherited=defaults))
+    return (RivalArm if variant == RIVAL else Arm)(task, variant, make_config(given, inherited=defaults))
 
 
 def reference_key(task: Task) -> Result:
