@@ -13,6 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from gymnasium.spaces import Box
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -31,7 +32,8 @@ SETTINGS: dict[str, Any] = {
 
 
 def make(env: str, wraps: list[str]) -> gym.Env[Any, Any]:
-    return gym.wrappers.RescaleAction(apply_wraps(gym.make(env), wraps), -1.0, 1.0)
+    made = apply_wraps(gym.make(env), wraps)
+    return gym.wrappers.RescaleAction(made, -1.0, 1.0) if isinstance(made.action_space, Box) else made
 
 
 def main(env: str, steps: str, seed: str, episodes: str, *wraps: str) -> None:

@@ -50,7 +50,7 @@ _PLAIN = {
     "normalize_images": False,
 }
 _RECURRENT: dict[str, dict[str, Any]] = {"ld": {}, "beta0": {"ld_weight": 0.0}, "rnn": {"agent": "rnn"}}
-RIVAL = "recurrent_ppo"  # sb3-contrib's, for continuous actions
+RIVAL = "recurrent_ppo"  # sb3-contrib's, for Gymnasium's own tasks
 VARIANTS = {
     **_RECURRENT,
     "memoryless": {"agent": "memoryless"},

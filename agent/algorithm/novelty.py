@@ -19,7 +19,7 @@ FADING = 0.8  # per rollout
 
 class Novelty(nn.Module):
     surprises: Tensor  # [M], the rewards that have stood out lately
-    endings: Tensor  # [M], the terminations with a reward so far
+    endings: Tensor  # [M], the terminations that mattered so far
 
     def __init__(self, members: int, enough: int) -> None:
         super().__init__()
@@ -44,12 +44,17 @@ class Novelty(nn.Module):
 
 
 def count_events(rollout: Rollout) -> tuple[Tensor, Tensor]:
-    """Each `[M]`: the rewards that stand out from the others, and the terminations that come with one."""
+    """Each `[M]`: the rewards that stand out from the others, and the terminations that matter.
+
+    One matters if it comes with a reward or straight after one, as a fall that ends a stream of them does.
+    """
+    paid = rollout.rewards != 0
+    just_paid = torch.cat([paid[:, :1], paid[:, :-1]], 1) & ~rollout.starts
     rewards = rollout.rewards.flatten(1)
     real = torch.ones_like(rewards) > 0 if rollout.idle is None else ~rollout.idle.flatten(1)
     lowest = rewards.masked_fill(~real, torch.inf).amin(1, keepdim=True)
     highest = rewards.masked_fill(~real, -torch.inf).amax(1, keepdim=True)
-    kinds = rewards > lowest, rewards < highest, rollout.terminated.flatten(1) & (rewards != 0)
+    kinds = rewards > lowest, rewards < highest, (rollout.terminated & (paid | just_paid)).flatten(1)
     above, below, endings = ((kind & real).float().sum(1) for kind in kinds)
     return above.minimum(below), endings
 

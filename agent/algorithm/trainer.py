@@ -72,7 +72,9 @@ class Trainer:
         self.parameters = [parameter for parameter in models.parameters() if parameter.requires_grad]
         self.optimizer = Adam(self.parameters)
         self.advantage_scale = AdvantageScale(len(seeds)).to(device) if config.pool_advantages else None
-        self.novelty = Novelty(len(seeds), config.novelty_until).to(device) if config.novelty_until else None
+        # A minibatch's own scale would blow novelty up to the size of real advantages.
+        seeking = config.novelty_until and config.pool_advantages
+        self.novelty = Novelty(len(seeds), config.novelty_until).to(device) if seeking else None
         self.episodes = Episodes(self.settings.gamma, self.settings.train_gamma, config.num_envs)
 
         # A replay does what its function does, without the Python. It is told all that the function changes.
@@ -138,15 +140,13 @@ class Trainer:
             self.critic.observed.update(rollout.states.flatten(1, 2))
         bootstrap = Bootstrap(self.network, rollout, self.config, times)
         targets = compute_targets(self.network, self.critic, rollout, bootstrap, self.settings)
-        variance = losses.variance(targets.advantages.flatten(1), rollout.mean())
-        unit = variance.sqrt()[:, None]
         if self.advantage_scale:
-            self.advantage_scale.observe(variance)
-            unit = self.advantage_scale.unit()
-        if self.novelty and not targets.intrinsic_rewards:
-            unit = unit * (1 - self.settings.progress[:, None])  # so that the last policy is the rewards' own
-            advantages = self.novelty(targets.advantages, unit, self.network, rollout)
-            targets = targets._replace(advantages=advantages)
+            self.advantage_scale.observe(losses.variance(targets.advantages.flatten(1), rollout.mean()))
+            if self.novelty and not targets.intrinsic_rewards:
+                # It fades, so that the last policy is the rewards' own.
+                unit = self.advantage_scale.unit() * (1 - self.settings.progress[:, None])
+                advantages = self.novelty(targets.advantages, unit, self.network, rollout)
+                targets = targets._replace(advantages=advantages)
         return targets
 
     def gradient_step(self, envs: Tensor) -> Scalars:

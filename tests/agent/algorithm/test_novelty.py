@@ -28,6 +28,8 @@ def rollout_with(**columns):
         ({"rewards": [-1.0, 5, -1, -1]}, (1, 0)),
         ({"rewards": [-1.0, -9, -1, -1]}, (1, 0)),
         ({"rewards": 1.0, "terminated": [True, False, False, True]}, (0, 2)),
+        ({"rewards": [1.0, 1, 0, 1], "terminated": [False, False, True, False]}, (1, 1)),
+        ({"rewards": [1.0, 0, 0, 0], "terminated": True, "starts": True}, (1, 1)),
         ({"rewards": 0.0, "terminated": True}, (0, 0)),
         ({"rewards": 1.0, "truncated": True}, (0, 0)),
         ({"rewards": [-1.0, 0, -1, -1], "idle": [False, True, False, False]}, (0, 0)),
