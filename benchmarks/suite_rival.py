@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.spaces import Box
 from sb3_contrib import RecurrentPPO
@@ -33,7 +34,8 @@ SETTINGS: dict[str, Any] = {
 
 def make(env: str, wraps: list[str]) -> gym.Env[Any, Any]:
     made = apply_wraps(gym.make(env), wraps)
-    return gym.wrappers.RescaleAction(made, -1.0, 1.0) if isinstance(made.action_space, Box) else made
+    one = np.float32(1)
+    return gym.wrappers.RescaleAction(made, -one, one) if isinstance(made.action_space, Box) else made
 
 
 def main(env: str, steps: str, seed: str, episodes: str, *wraps: str) -> None:
@@ -43,8 +45,9 @@ def main(env: str, steps: str, seed: str, episodes: str, *wraps: str) -> None:
     model = RecurrentPPO("MlpLstmPolicy", envs, seed=int(seed), device="cpu", **SETTINGS).learn(int(steps))
     rate = round(model.num_timesteps / (time.process_time() - began))
     envs.training = False
-    mean, _ = evaluate_policy(model, envs, int(episodes), deterministic=False)
-    print(json.dumps({"return": round(float(mean), 4), "steps_per_cpu_second": rate, "diverged": False}))
+    returns, _ = evaluate_policy(model, envs, int(episodes), deterministic=False, return_episode_rewards=True)
+    mean = round(float(np.mean(returns)), 4)
+    print(json.dumps({"return": mean, "steps_per_cpu_second": rate, "diverged": False}))
 
 
 if __name__ == "__main__":
