@@ -35,6 +35,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="GROUP_OR_TASK", help=f"{', '.join(GROUPS)}, or a task (default: all)")
     add("--variant", nargs="+", choices=VARIANTS, default=[], help="default: ld")
+    add("--against", choices=VARIANTS, default="ld", help="what differences are taken from; default: ld")
     add("--config", nargs="+", type=Path, default=[], metavar="FILE", help="variants named after their files")
     add("--seeds", type=int, metavar="K", help="default: 3, and 5 on MiniGrid")
     add("--first-seed", type=int, default=FIRST_SEED, metavar="S", help="default: 100; tune on lower ones")
@@ -105,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         name: [
             make_arm(task, variant, variants[variant], group.steps)
             for task in chosen_tasks(name, flags)
-            for variant in dict.fromkeys(["ld", *(named or variants)])
+            for variant in dict.fromkeys([flags.against, *(named or variants)])
         ]
         for name, group in groups.items()
     }
@@ -120,8 +121,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     results, seeds = store.read(), range(first, first + (flags.seeds or REPORTED_SEEDS))
     rows = {name: report.rows_of(arms[name], results, seeds) for name in groups}
-    sections = [report.section(name, group, rows[name]) for name, group in groups.items()]
-    print(report.LEGEND, *sections, sep="\n\n")
+    sections = [report.section(name, group, rows[name], flags.against) for name, group in groups.items()]
+    if len(groups) > 1:
+        sections.append(report.overall([row for each in rows.values() for row in each], flags.against))
+    print(report.LEGEND, *filter(None, sections), sep="\n\n")
     if flags.plot:
         if not rows.get("popgym"):
             raise ld.UsageError("--plot needs stored results on POPGym's tasks.")

@@ -16,7 +16,7 @@ from lambda_discrepancy.agent.run.means import mean_interval
 SPLITS = {"tuning": (True,), "held-out": (False,), "all": (True, False)}
 LEGEND = (
     "Returns are the last checkpoint's, on fresh episodes. A score is a return on its task's scale. "
-    "Brackets are 95% intervals: over seeds, and for a group's difference from `ld` over tasks. "
+    "Brackets are 95% intervals: over seeds, and for a group's difference over tasks. "
     "Differences use the seeds that both variants have."
 )
 
@@ -50,9 +50,9 @@ def rows_of(arms: list[Arm], results: list[Result], seeds: range) -> list[Row]:
     return rows
 
 
-def gains(row: Row, rows: list[Row]) -> np.ndarray:
-    """Each seed's score less that of `ld`."""
-    base = next((each for each in rows if (each.task, each.variant) == (row.task, "ld")), row)
+def gains(row: Row, rows: list[Row], against: str) -> np.ndarray:
+    """Each seed's score less that of the variant `against`."""
+    base = next((each for each in rows if (each.task, each.variant) == (row.task, against)), row)
     if base is row:
         return np.array([])
     ours, theirs = (dict(zip(each.results, each.scores, strict=True)) for each in (row, base))
@@ -84,29 +84,35 @@ def _seeds(rows: list[Row], solved: float | None) -> str:
     return f"{text} ({diverged} diverged)" if diverged else text
 
 
-def _group_lines(group: Group, rows: list[Row]) -> Iterator[dict[str, str]]:
+def _paired(part: list[Row], rows: list[Row], against: str) -> dict[str, str]:
+    differences = [each.mean() for row in part if len(each := gains(row, rows, against))]
+    return {
+        f"Less `{against}`": _mean(np.array(differences), "+.3f"),
+        "Paired tasks": str(len(differences) or ""),
+    }
+
+
+def _group_lines(group: Group, rows: list[Row], against: str) -> Iterator[dict[str, str]]:
     for split, tuning in SPLITS.items():
         for variant in dict.fromkeys(row.variant for row in rows):
             part = [row for row in rows if row.variant == variant and row.task.tuning in tuning]
             if not part:
                 continue
             scores = [row.scores for row in part]
-            differences = [each.mean() for row in part if len(each := gains(row, rows))]
             published = [PUBLISHED[row.task.name] for row in part if row.task.name in PUBLISHED]
-            against = "GRU {:.3f}, best of 13 {:.3f}".format(*np.mean(published, 0)) if published else ""
+            theirs = "GRU {:.3f}, best of 13 {:.3f}".format(*np.mean(published, 0)) if published else ""
             yield {
                 "Split": split,
                 "Variant": variant,
                 "Tasks": f"{len(part)} of {sum(task.tuning in tuning for task in group.tasks)}",
                 "Runs": _seeds(part, group.solved),
                 "Score": estimate(np.mean([each.mean() for each in scores]), group_interval(scores), ".3f"),
-                "Published, on these tasks": against,
-                "Less `ld`": _mean(np.array(differences), "+.3f"),
-                "Paired tasks": str(len(differences) or ""),
+                "Published, on these tasks": theirs,
+                **_paired(part, rows, against),
             }
 
 
-def _task_lines(group: Group, rows: list[Row]) -> Iterator[dict[str, str]]:
+def _task_lines(group: Group, rows: list[Row], against: str) -> Iterator[dict[str, str]]:
     for row in sorted(rows, key=lambda row: not row.task.tuning):
         measured = "" if row.task.scale else "random {:.5g}, hand-written {:.5g}".format(*row.scale)
         yield {
@@ -117,7 +123,7 @@ def _task_lines(group: Group, rows: list[Row]) -> Iterator[dict[str, str]]:
             "Score": _mean(row.scores, ".3f"),
             "Return": "" if row.scale == (0, 1) else _mean(row.values("return"), ".5g"),
             "Against": row.task.against or measured,
-            "Less `ld`": _mean(gains(row, rows), "+.3f"),
+            f"Less `{against}`": _mean(gains(row, rows, against), "+.3f"),
             "Steps a CPU second": f"{np.median(row.values('steps_per_cpu_second')):,.0f}",
         }
 
@@ -128,13 +134,23 @@ def _table(lines: list[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(each)} |" for each in cells)
 
 
-def section(name: str, group: Group, rows: list[Row]) -> str:
+def section(name: str, group: Group, rows: list[Row], against: str) -> str:
     heading = f"## {name}\n\n{group.steps:,} steps. The bar: {group.bar}."
     if not rows:
         return f"{heading} Nothing is stored for these settings."
     return "\n\n".join(
-        [heading, *(_table(list(lines(group, rows))) for lines in (_group_lines, _task_lines))]
+        [heading, *(_table(list(lines(group, rows, against))) for lines in (_group_lines, _task_lines))]
     )
+
+
+def overall(rows: list[Row], against: str) -> str:
+    """The differences over the tasks of all groups, if there are any."""
+    lines = [
+        {"Variant": variant, **_paired([row for row in rows if row.variant == variant], rows, against)}
+        for variant in dict.fromkeys(row.variant for row in rows)
+    ]
+    lines = [line for line in lines if line["Paired tasks"]]
+    return f"## All groups\n\n{_table(lines)}" if lines else ""
 
 
 def plot(rows: list[Row], steps: int, path: Path) -> None:

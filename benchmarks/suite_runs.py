@@ -1,5 +1,6 @@
 """Measures the runs of `benchmarks.suite`, and keeps their results: a line of JSON each."""
 
+import ast
 import dataclasses
 import hashlib
 import inspect
@@ -70,7 +71,8 @@ class RivalArm(Arm):
 
     @property
     def key(self) -> Result:
-        own = [(HERE / "suite_rival.py").read_text(), PACKAGES["sb3-contrib"], self.task.wrap]
+        code = ast.parse((HERE / "suite_rival.py").read_text()).body[1:]  # without its docstring and comments
+        own = [list(map(ast.unparse, code)), PACKAGES["sb3-contrib"], self.task.wrap]
         return super().key | {"digest": digest([identity(self.task), *own])}
 
     def measure(self, seed: int) -> Result:

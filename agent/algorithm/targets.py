@@ -72,11 +72,8 @@ def compute_targets(
     returns = [Returns(values, targets)]
 
     # The actor's critic. TD(0) values lag and Monte Carlo ones are noisy, so by default it is their mean.
-    privileged = None
     if critic is not None:
         values, next_values = bootstrap.privileged_values(critic, rollout)
-        targets, _ = lambda_returns(rewards, values, next_values, gamma, actor_lambda, rollout, settings)
-        privileged = Returns(values, targets)
     elif config.advantages_from == "mean":
         values, next_values = values.mean(-1, keepdim=True), next_values.mean(-1, keepdim=True)
     else:
@@ -86,10 +83,11 @@ def compute_targets(
     if outcomes is not None and config.expected_rewards and critic is None:
         errors = td_errors(rewards, values, next_values, rollout, settings)[..., 0]
         luck = reward_luck(network, rollout, outcomes, errors)
-    _, advantages = lambda_returns(
+    targets, advantages = lambda_returns(
         rewards - luck, values, next_values, gamma, actor_lambda, rollout, settings
     )
     advantages = advantages + luck  # an action answers for its own reward in full
+    privileged = None if critic is None else Returns(values, targets)
 
     for name, cumulant, heads in zip(
         config.cumulants, network.cumulants, network.cumulant_heads, strict=True

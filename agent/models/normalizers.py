@@ -41,7 +41,7 @@ class Moments(nn.Module):
         return (self.variance + EPSILON).rsqrt() * (self.variance > 0)
 
     def standardize(self, samples: Tensor) -> Tensor:
-        return ((samples - self.mean) * self.scale()).clamp_(-CLIP, CLIP).float()
+        return ((samples - self.mean) * self.scale()).float().clamp_(-CLIP, CLIP)
 
     def binary(self) -> Tensor:
         """Which inputs have been 0 and 1, and nothing else."""

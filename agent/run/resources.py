@@ -86,6 +86,7 @@ def _sizes(config: Config, layout: Layout) -> _Sizes:
     if config.lookahead and layout.choices:
         outcomes, rows, read = lookahead.Shape.of(layout, passed)
         weights, learnt = weights + (hidden + read) * outcomes * rows, learnt + read + 4 * outcomes * rows
+        stored += (read + 2 * outcomes * rows) * config.expected_rewards
     for name, _ in map(split_number, config.aux):
         table = (1 + actions) * (1 + min(seen, prediction.WIDEST)) * (name in AUXILIARY)
         weights, learnt = weights + (hidden + passed) * table, learnt + 3 * table + 3 * seen

@@ -89,6 +89,15 @@ def test_variants_are_paired_on_the_tasks_and_seeds_that_both_have(command, trai
     assert "CountRecallEasy (tuning)" in (tmp_path / "plot.svg").read_text()
 
 
+def test_differences_from_any_variant_are_pooled_over_the_groups(command, trained):
+    names = ("AutoencodeEasy", "CountRecallEasy", "MemoryS7", "--seeds", 1)
+    assert "All groups" not in command(*names)
+    text = command(*names, "--variant", "rnn", "ld", "--against", "rnn")
+    assert text.endswith(
+        "| Less `rnn` | Paired tasks |\n| --- | --- | --- |\n| ld | +0.100 [+0.100, +0.100] | 3 |\n"
+    )
+
+
 def test_a_groups_interval_is_welchs():
     first, second = np.array([1.0, 2, 6]), np.array([0.0, 1, 1, 3, 9])
     of_sum = stats.ttest_ind(first, -second, equal_var=False).confidence_interval()
