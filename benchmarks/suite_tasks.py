@@ -31,7 +31,7 @@ class Group(NamedTuple):
 
 
 # The lookahead's loss teaches the GRU too, so the bare one has none.
-_BARE = {"traces": (), "window": 0, "shortcut": False, "lookahead": 0.0}
+_BARE: dict[str, Any] = {"traces": (), "window": 0, "shortcut": False, "lookahead": 0.0}
 # The defaults with which this project began: a GRU and plain PPO.
 _PLAIN = {
     **_BARE,
@@ -57,6 +57,8 @@ VARIANTS = {
     "plain": _PLAIN,
     RIVAL: {},
     **{f"bare_{name}": settings | _BARE for name, settings in _RECURRENT.items()},
+    "bare_strong": _BARE | {"ld_weight": 0.75},
+    "bare_general": _BARE | {"cumulants": ("observation:0.9",)},
 }
 
 PUBLISHED = suites.POPGYM

@@ -55,6 +55,17 @@ def test_discrepancy_pulls_both_heads_together():
     assert_close(values.grad, tensor([[[-1.0, 1.0], [-3.0, 3.0]]]))
 
 
+@pytest.mark.parametrize("beta", [0.0, 0.25, 0.9])
+def test_the_loss_is_a_regression_in_which_the_targets_gap_is_shrunk(beta):
+    """The identity in docs/theory.md."""
+    values = VALUES.clone().requires_grad_()
+    loss, _ = loss_of(values, ld_weight=beta, entropy_coef=0.0, value_coef=1.0)
+    gap, wanted_gap = values.diff()[..., 0], TARGETS.diff()[..., 0] * (1 - beta) / (1 + 3 * beta)
+    means = (1 - beta) * (values - TARGETS).mean(-1).square()
+    regression = (means + (1 + 3 * beta) / 4 * (gap - wanted_gap).square()).mean()
+    assert_close(torch.autograd.grad(loss, values), torch.autograd.grad(regression, values))
+
+
 @pytest.mark.parametrize(("values", "wanted"), [([5], 0), ([1, 4], 9), ([0, 3, 0], 6), ([1, 2, 4], 14 / 3)])
 def test_the_discrepancy_is_the_mean_over_all_pairs_of_heads(values, wanted):
     assert discrepancy(tensor(values).float()).item() == pytest.approx(wanted)
