@@ -32,7 +32,8 @@ _WITHOUT: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "filters": (_popgym("RepeatPreviousHard"), {"filters": 0}),
     "traces": (_popgym("MultiarmedBanditMedium"), {"traces": ()}),
     "lookahead": (_popgym("CountRecallMedium"), {"lookahead": 0}),
-    "luck": (_popgym("HigherLowerMedium"), {"expected_rewards": False}),
+    "shortcut": (_popgym("CountRecallHard"), {"shortcut": False}),
+    "luck": (_popgym("MineSweeperMedium"), {"expected_rewards": False}),
     "novelty": ({"env": "MountainCar-v0"}, {"novelty_until": 0}),
     "level": ({"env": f"{_PRACTICAL}:Heating"}, {"level_values": False}),
     "pooling": ({"env": f"{_PRACTICAL}:Maintenance"}, {"pool_advantages": False, "max_grad_norm": 0.5}),
@@ -47,7 +48,8 @@ PARTS = {
 # The advice in docs/memory.md, followed and not.
 _ADVICE: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "window": ({"env": f"{MEMORY_TASKS}:Repeat", "env_kwargs": {"lag": 150}}, {"window": 200}),
-    "discount": ({"env": f"{_PRACTICAL}:Catalogue"}, {"train_gamma": 0.0}),
+    "zero_discount": ({"env": f"{_PRACTICAL}:Catalogue"}, {"train_gamma": 0.0}),
+    "short_discount": ({"env": f"{_PRACTICAL}:Pricing"}, {"train_gamma": 0.9}),
 }
 ADVICE = {
     f"{name}/{label}": Row(task | changes, 3)
@@ -67,7 +69,7 @@ CORES = {core: Row(_CORE_ALONE | {"core": core}, 3, solved=0.9) for core in ("at
 # A bare GRU, so that whatever is remembered has to be learnt.
 _BARE = {"traces": (), "window": 0, "shortcut": False, "previous_action": True, "hidden_size": 32}
 _PLAIN_PPO: dict[str, Any] = {"num_envs": 32, "rollout_steps": 32, "epochs": 2, "gae_lambda": 0.95}
-_PLAIN_PPO |= {"lookahead": 0, "advantages_from": "first", "pool_advantages": False, "novelty_until": 0}
+_PLAIN_PPO |= {"lookahead": 0, "advantages_from": "first", "pool_advantages": False}
 _PLAIN_PPO |= {"level_values": False, "value_coef": 0.5, "max_grad_norm": 0.5}
 _FIXED_BONUS = {"bonus": "entropy", "entropy_coef": 0.05, "anneal_entropy": False}
 _NEED_MEMORY: dict[str, dict[str, Any]] = {
