@@ -35,7 +35,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="GROUP_OR_TASK", help=f"{', '.join(GROUPS)}, or a task (default: all)")
     add("--variant", nargs="+", choices=VARIANTS, default=[], help="default: ld")
-    add("--against", choices=VARIANTS, default="ld", help="what differences are taken from; default: ld")
+    add("--against", default="ld", metavar="VARIANT", help="what differences are taken from; default: ld")
     add("--config", nargs="+", type=Path, default=[], metavar="FILE", help="variants named after their files")
     add("--seeds", type=int, metavar="K", help="default: 3, and 5 on MiniGrid")
     add("--first-seed", type=int, default=FIRST_SEED, metavar="S", help="default: 100; tune on lower ones")
@@ -94,6 +94,8 @@ def train(runs: list[tuple[int, Arm]], store: Store) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(argv)
     variants, store, first = read_variants(flags.config), Store(flags.results), flags.first_seed
+    if flags.against not in variants:
+        raise ld.UsageError(f"--against must be one of {', '.join(variants)}, not {flags.against!r}.")
     named = [*flags.variant, *(file.stem for file in flags.config)]
     groups: dict[str, Group] = {
         name: group._replace(steps=flags.steps or group.steps, seeds=flags.seeds or group.seeds)

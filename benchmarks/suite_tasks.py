@@ -59,6 +59,10 @@ VARIANTS = {
     **{f"bare_{name}": settings | _BARE for name, settings in _RECURRENT.items()},
     "bare_strong": _BARE | {"ld_weight": 0.75},
     "bare_general": _BARE | {"cumulants": ("observation:0.9",)},
+    "no_luck": {"expected_rewards": False},
+    "no_level": {"level_values": False},
+    "no_shortcut": {"shortcut": False},
+    "first_head": {"advantages_from": "first"},
 }
 
 PUBLISHED = suites.POPGYM

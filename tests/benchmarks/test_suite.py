@@ -98,6 +98,14 @@ def test_differences_from_any_variant_are_pooled_over_the_groups(command, traine
     )
 
 
+def test_differences_may_be_taken_from_a_files_variant(command, trained, tmp_path):
+    (tmp_path / "mine.toml").write_text("lr = 0.01")
+    words = ("pocman", "--seeds", 1, "--variant", "rnn", "--against", "mine")
+    with pytest.raises(ld.UsageError, match="--against must be one of"):
+        command(*words)
+    assert "| Less `mine` |" in command(*words, "--config", tmp_path / "mine.toml")
+
+
 def test_a_groups_interval_is_welchs():
     first, second = np.array([1.0, 2, 6]), np.array([0.0, 1, 1, 3, 9])
     of_sum = stats.ttest_ind(first, -second, equal_var=False).confidence_interval()
