@@ -15,12 +15,12 @@ class Episodes(nn.Module):
         self.register_buffer("so_far", self.gamma.new_zeros(len(gamma), 4, num_envs))
         self.register_buffer("ended", self.gamma.new_zeros(len(gamma), 4))
 
-    def record(self, rewards: Tensor, starts: Tensor, ended: Tensor) -> Tensor:
-        """Take in one step, all `[M, N]`. Returns the episodes' rewards discounted backwards from it."""
+    def record(self, rewards: Tensor, starts: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
+        """Take in one step, all `[M, N]`. Returns the lengths, and the rewards discounted backwards."""
         length, total, discounted, recent = self.so_far.masked_fill(starts[:, None], 0).unbind(1)
         discounted = discounted + self.gamma**length * rewards
         length, total, recent = length + 1, total + rewards, self.train_gamma * recent + rewards
         self.so_far.copy_(torch.stack([length, total, discounted, recent], 1))
         results = torch.stack([torch.ones_like(total), total, discounted, length], 1)
         self.ended.add_((results * ended[:, None]).sum(2))
-        return recent
+        return length, recent

@@ -27,6 +27,7 @@ class Rollout:
     masks: Tensor | None
     decisions: Decision
     rewards: Tensor
+    lengths: Tensor  # of the episode, with this step
     recent_returns: Tensor  # the episode's rewards so far, discounted backwards
     terminated: Tensor
     truncated: Tensor
@@ -78,6 +79,7 @@ class Collector(nn.Module):
                 actions=blank(layout.action_size, dtype=network.distribution.dtype),
             ),
             rewards=blank(),
+            lengths=blank(dtype=torch.float64),
             recent_returns=blank(dtype=torch.float64),
             terminated=blank(dtype=torch.bool),
             truncated=blank(dtype=torch.bool),
@@ -138,13 +140,14 @@ class Collector(nn.Module):
         """Keep what the environments answered."""
         starts, ended = self.carry.starts, terminated | truncated
         idle, truth = self.batch.idle, self.batch.true_state
-        recent_returns = self.episodes.record(reward, starts, ended if idle is None else ended & ~idle)
+        lengths, recent = self.episodes.record(reward, starts, ended if idle is None else ended & ~idle)
         write_at(
             self.time,
             self.rollout,
             successors=successor,
             rewards=reward,
-            recent_returns=recent_returns,
+            lengths=lengths,
+            recent_returns=recent,
             terminated=terminated,
             truncated=truncated,
             idle=idle,

@@ -15,7 +15,7 @@ from ..models.network import Network
 from ..models.privileged import PrivilegedCritic
 from ..settings.parts import split_number
 from .bootstrap import Bootstrap
-from .losses import Mean
+from .losses import Mean, variance
 from .outcomes import lookahead_targets, reward_luck
 from .rollout import Rollout
 from .settings import Settings
@@ -54,7 +54,7 @@ def compute_targets(
     config, decisions = settings.config, rollout.decisions
     log_probs, _ = network.distribution.score(decisions.logits, rollout.masks, decisions.actions)
     # One unit for the whole rollout, so that a λ-return adds up like with like.
-    rewards = rollout.rewards / network.reward_scale.unit()
+    rewards = without_offset(network, rollout, settings) / network.reward_scale.unit()
     steps = as_minibatch(network, rollout, rewards) if config.cumulants or config.aux else None
     rewards, intrinsic_rewards = with_intrinsic_rewards(rewards, network, steps, rollout.mean(), config.aux)
     gamma = settings.train_gamma
@@ -102,6 +102,23 @@ def compute_targets(
         returns.append(Returns(values, targets))
 
     return Targets(log_probs, advantages, returns, privileged, outcomes, steps, intrinsic_rewards)
+
+
+def observe_rewards(network: Network, rollout: Rollout, settings: Settings) -> None:
+    """Take a rollout into the rewards' constant and their unit."""
+    offset, rewards, mean = network.reward_offset, rollout.rewards.flatten(1), rollout.mean()
+    if settings.config.level_values:
+        moments = mean(rewards), variance(rewards, mean)
+        offset.observe(*moments, rollout.lengths, terminals(rollout, settings), settings.train_gamma)
+    if settings.config.scale_rewards:
+        returns = rollout.recent_returns - offset.total(rollout.lengths)
+        returns = returns if rollout.idle is None else returns.masked_fill(rollout.idle, 0)
+        network.reward_scale.observe(returns, without_offset(network, rollout, settings))
+
+
+def without_offset(network: Network, rollout: Rollout, settings: Settings) -> Tensor:
+    rewards = network.reward_offset.remove(rollout.rewards, rollout.lengths, terminals(rollout, settings))
+    return rewards if rollout.idle is None else rewards.masked_fill(rollout.idle, 0)
 
 
 def level_shift(

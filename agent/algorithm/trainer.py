@@ -37,7 +37,7 @@ from .optimizer import Adam
 from .rollout import Collector
 from .schedules import Schedules
 from .settings import Settings
-from .targets import Returns, Targets, compute_targets
+from .targets import Returns, Targets, compute_targets, observe_rewards
 
 
 class Report(NamedTuple):
@@ -132,8 +132,7 @@ class Trainer:
     def compute_targets(self, times: Tensor) -> Targets:
         """Take the rollout into the running statistics, and work out its λ-returns and advantages."""
         rollout = self.collector.rollout
-        if self.config.scale_rewards:
-            self.network.reward_scale.observe(rollout.recent_returns, rollout.rewards)
+        observe_rewards(self.network, rollout, self.settings)
         if self.network.lookahead:
             self.network.observed_rewards.update(rollout.rewards.flatten(1)[..., None])
         if self.critic and rollout.states is not None:
@@ -236,8 +235,7 @@ class Trainer:
         return bonus if factor is None else factor * bonus
 
     def diagnostics(self) -> Scalars:
-        unit = self.network.reward_scale.unit()
-        scalars = describe_heads(self.targets, list(self._heads()), unit, self.collector.rollout.mean())
+        scalars = describe_heads(self.targets, list(self._heads()), self.network, self.collector.rollout)
         for name, added in self.targets.intrinsic_rewards.items():
             scalars[f"aux/{_short(name)}/intrinsic_reward"] = added
         if self.config.entropy_target:

@@ -31,6 +31,7 @@ class Policy:
         """Forget the episode so far. Call this whenever the environment is reset."""
         self._carry = self._network.first_carry(1)
         self._outputs = torch.zeros(1, 1, self._network.output_size)
+        self._taken = -1  # steps before the observation last acted on
 
     @torch.no_grad()
     def act(self, observation: Any, mask: Any = None, greedy: bool = False) -> Any:
@@ -47,7 +48,7 @@ class Policy:
             raise UsageError(str(error)) from None
         noise = network.distribution.noise((1,), [self._stream], torch.device("cpu")) * (not greedy)
         decision = network.act(torch.from_numpy(encoded)[None, None], legal, self._carry, noise)
-        self._outputs = decision.outputs
+        self._outputs, self._taken = decision.outputs, self._taken + 1
         self._carry = network.next_carry(decision, torch.zeros(1, 1, dtype=torch.bool))
         return self._decoder.decode(decision.actions[0].numpy())[0]
 
@@ -55,6 +56,7 @@ class Policy:
     def values(self) -> tuple[float, ...]:
         """Each head's value of the observation last acted on, in the environment's own rewards."""
         values = self._network.heads(self._outputs) * self._network.reward_scale.unit()
+        values = values + self._network.reward_offset.value(torch.tensor(self._taken))
         return tuple(values[0, 0].tolist())
 
     def memory(self) -> np.ndarray:

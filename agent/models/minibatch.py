@@ -13,7 +13,7 @@ class Minibatch(NamedTuple):
     observations: Tensor  # [T, N, observation_size], standardised
     successors: Tensor  # [T, N, observation_size], where each action led, also at an episode's end
     actions: Tensor  # [T, N, action_size], one-hot where discrete
-    rewards: Tensor  # [T, N], scaled
+    rewards: Tensor  # [T, N], scaled, less any large constant
     starts: Tensor  # bool [T, N], at an episode's first step
     ends: Tensor  # bool [T, N], at its last
 

@@ -22,6 +22,7 @@ from .layers import two_layers
 from .lookahead import Lookahead
 from .members import call, stack
 from .normalizers import ChannelMoments, Moments, RewardScale
+from .offset import RewardOffset
 from .streams import Purpose, generator
 
 
@@ -74,6 +75,7 @@ class Network(nn.Module):
         images = layout.images if config.normalize_images else ()
         self.observed_images: Any = nn.ModuleList(ChannelMoments(self.members, shape[0]) for shape in images)
         self.reward_scale = RewardScale(self.members)
+        self.reward_offset = RewardOffset(self.members, stored=config.level_values)
 
         sizes = {"input_size": encoded, "hidden_size": hidden, "layout": layout}
         self.encoder, features = parts.build("encoder", config.encoder, sizes, streams)

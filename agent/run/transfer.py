@@ -9,7 +9,6 @@ from lambda_discrepancy.envs.probes import Probe
 from lambda_discrepancy.envs.readings import LATEST, SECOND
 
 from ..algorithm.trainer import Trainer
-from ..models.normalizers import Moments, RewardScale
 from ..notices import notify
 from ..settings.chain import AGENTS, Layer
 from ..settings.config import Config
@@ -38,6 +37,7 @@ _NETWORK = (
     "normalize_images",
     "scale_rewards",
 )
+_OF_REWARDS = ("reward_scale.", "reward_offset.", "observed_rewards.")
 
 
 def inheritance(given: Layer) -> tuple[Layer, int]:
@@ -72,11 +72,15 @@ def take_weights(trainer: Trainer, found: Probe) -> None:
         raise UsageError(f"--init-from needs the spaces that {path} was trained on. {change}")
     if change:
         notify(f"note: {path} was trained on another environment, with inputs of the same sizes. {change}")
-    source.load_into(trainer.network, [_counterpart(source, config, member) for member in trainer.members])
-    # The heads and the lookahead count rewards in units that the new task measures for itself.
-    if trainer.network.lookahead:
-        trainer.network.observed_rewards.load_state_dict(Moments(len(trainer.members), 1).state_dict())
-    trainer.network.reward_scale.load_state_dict(RewardScale(len(trainer.members)).state_dict())
+    members = [_counterpart(source, config, member) for member in trainer.members]
+    # The heads and the lookahead count rewards from a zero, and in units, that the new task measures itself.
+    kept = {name: each for name, each in source.network.items() if not name.startswith(_OF_REWARDS)}
+    fresh = {
+        name: each[[0] * source.config.population]
+        for name, each in trainer.network.state_dict().items()
+        if name.startswith(_OF_REWARDS)
+    }
+    replace(source, network=kept | fresh).load_into(trainer.network, members)
 
 
 def _differences(source: Config, config: Config, names: tuple[str, ...]) -> str:

@@ -132,7 +132,7 @@ class Config:
     max_grad_norm: Grid = setting(
         4.0, "each member's gradient is clipped to this norm; 0 for none", low=0, per_member=True
     )
-    level_values: bool = setting(True, "also move each head's bias to where its TD errors average zero")
+    level_values: bool = setting(True, "solve for the heads' bias, and take a large constant out of rewards")
     pool_advantages: bool = setting(True, "scale advantages by recent rollouts; off, by each minibatch")
     anneal_lr: bool = setting(True, "lower the learning rate linearly to 0")
     anneal_entropy: bool = setting(True, "lower the bonus's weight linearly to 0, unless a target steers it")

@@ -27,7 +27,7 @@ def first(folder):
 
 
 def assert_same_weights(*networks):
-    fresh = ("reward_scale", "observed_rewards")
+    fresh = ("reward_scale", "reward_offset", "observed_rewards")
     kept = [{name: each[name] for name in each if not name.startswith(fresh)} for each in networks]
     torch.testing.assert_close(*kept, rtol=0, atol=0)
 
