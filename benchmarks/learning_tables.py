@@ -76,7 +76,7 @@ _NEED_MEMORY: dict[str, dict[str, Any]] = {
     "tmaze_15": {"env": "tmaze_15", "total_steps": 120_000},
     "parity_check": {"env": "parity_check", "total_steps": 10_000, "entropy_coef": 0.01},
     "rocksample_5_5": {"env": "rocksample_5_5", "env_kwargs": ONE_STEP, "total_steps": 250_000}
-    | {"entropy_coef": 0.4, "gae_lambda": 0.4},
+    | {"entropy_coef": 0.4, "gae_lambda": 0.4, "gamma": 0.99},
     "pocman": {"env": "pocman", "total_steps": 200_000},
 }
 _RATES, _WEIGHTS = {"lr": (2e-3, 6e-3)}, {"ld_weight": (0.125, 0.5)}

@@ -154,8 +154,8 @@ def test_a_file_saved_on_windows(text):
         ("--env CartPole-v1 --wrap positions flicker:0.2", {"wrap": ["positions", "flicker:0.2"]}),
         ("""--env CartPole-v1 --env-kwargs '{"render_mode": null}'""", {"env_kwargs": {"render_mode": None}}),
         (
-            """--env rocksample_11_11 --env-kwargs '{"readings": "one_step"}' --entropy-target""",
-            {"env_kwargs": {"readings": "one_step"}, "entropy_target": None},
+            """--env rocksample_11_11 --env-kwargs '{"readings": "one_step"}' --traces""",
+            {"env_kwargs": {"readings": "one_step"}, "traces": ()},
         ),
     ],
 )
