@@ -35,6 +35,7 @@ _WITHOUT: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "shortcut": (_popgym("CountRecallHard"), {"shortcut": False}),
     "luck": (_popgym("MineSweeperMedium"), {"expected_rewards": False}),
     "novelty": ({"env": "MountainCar-v0"}, {"novelty_until": 0}),
+    "offset": ({"env": f"{MEMORY_TASKS}:PaidRepeat"}, {"level_values": False}),
     "level": ({"env": f"{_PRACTICAL}:Heating"}, {"level_values": False}),
     "pooling": ({"env": f"{_PRACTICAL}:Maintenance"}, {"pool_advantages": False, "max_grad_norm": 0.5}),
     "mean": ({"env": f"{_PRACTICAL}:Inventory"}, {"advantages_from": "first"}),

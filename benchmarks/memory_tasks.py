@@ -48,6 +48,14 @@ class Repeat(gym.Env[Any, Any]):
         return self.symbols[self.time], right / self.QUESTIONS, over, False, {}
 
 
+class PaidRepeat(Repeat):
+    """`Repeat`, with 1 more for every step. A perfect episode returns 66, and chance 65.25."""
+
+    def step(self, action: int) -> Outcome:
+        shown, reward, terminated, truncated, info = super().step(action)
+        return shown, reward + 1, terminated, truncated, info
+
+
 class Doors(gym.Env[Any, Any]):
     """Try as many doors as there are; each pays the first time only. Chance returns 0.64 with 40."""
 

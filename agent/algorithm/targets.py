@@ -106,7 +106,7 @@ def compute_targets(
 
 def observe_rewards(network: Network, rollout: Rollout, settings: Settings) -> None:
     """Take a rollout into the rewards' constant and their unit."""
-    offset, rewards, mean = network.reward_offset, rollout.rewards.flatten(1), rollout.mean()
+    offset, rewards, mean = network.reward_offset, rollout.rewards.flatten(1).double(), rollout.mean()
     if settings.config.level_values:
         moments = mean(rewards), variance(rewards, mean)
         offset.observe(*moments, rollout.lengths, terminals(rollout, settings), settings.train_gamma)

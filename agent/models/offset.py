@@ -39,7 +39,7 @@ class RewardOffset(nn.Module):
         size = mean.abs() / variance.sqrt()
         dwarfs = (size > DWARFING) & (size < ROUNDING)
         taken = first & (self.longest <= self.soonest) & dwarfs[:, None, None]
-        self.constant.copy_(torch.where(taken, mean[:, None, None].double(), self.constant))
+        self.constant.copy_(torch.where(taken, mean[:, None, None], self.constant))
 
     def total(self, steps: Tensor) -> Tensor:
         """The constant's discounted sum over this many steps."""

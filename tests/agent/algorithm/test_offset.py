@@ -75,3 +75,9 @@ def test_values_are_reported_in_the_environments_own_rewards(end, wanted, batche
     assert values == pytest.approx(wanted, rel=0.01)
     (scalars,) = events[-1].scalars.values()
     assert scalars["value/head_0_mean"] == pytest.approx(sum(wanted) / 3, rel=0.1)
+
+
+def test_the_replay_rounds_a_large_constant_as_torch_does(capsys):
+    sizes = {"num_envs": 16, "rollout_steps": 32, "seeds": 3, "gamma": 0.99}
+    trained(PAID, 4, env_kwargs={"length": 20, "reward": 1000.3}, **sizes)
+    assert "without replay" not in capsys.readouterr().err
