@@ -15,24 +15,17 @@ _ROCKSAMPLE = {
     "gae_lambda": 0.4,
     # Sampling blindly loses, so under an entropy bonus it dies out before the far rocks are learnt.
     "bonus": "barrier:45",
-    "traces": (0.9,),
     "history_gain": 1.0,
     "previous_action": False,
     "window": 0,
-    "shortcut": False,
     "lookahead": 0.0,
-    "advantages_from": "first",
-    "level_values": False,
-    "pool_advantages": False,
-    "value_coef": 0.5,
-    "max_grad_norm": 0.5,
 }
 
 RECIPES: dict[str, dict[str, Any]] = {
     "rocksample_5_5": {**_ROCKSAMPLE, "total_steps": 2_000_000, "hidden_size": 64},
     "rocksample_7_8": {**_ROCKSAMPLE, "total_steps": 3_000_000, "hidden_size": 64},
-    "rocksample_11_11": {**_ROCKSAMPLE, "bonus": "barrier:80"},
-    "rocksample_11_11 one_step": _ROCKSAMPLE,
+    "rocksample_11_11": {**_ROCKSAMPLE, "bonus": "barrier:70"},
+    "rocksample_11_11 one_step": {**_ROCKSAMPLE, "traces": (0.9,)},
     "rocksample_15_15": _ROCKSAMPLE,
     # A good shot shows at once, so looking far ahead only adds noise.
     "battleship_10": {
