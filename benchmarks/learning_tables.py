@@ -26,19 +26,15 @@ RECORDS = {
 }
 
 # The default agent at 200,000 steps, whole and without one part, where that part should count.
-# Novelty, pooling and the heads' mean were chosen on these very tasks.
+# Novelty and pooling were chosen on these very tasks.
 _PRACTICAL = Path(__file__).with_name("practical_tasks.py")
 _WITHOUT: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "filters": (_popgym("RepeatPreviousHard"), {"filters": 0}),
     "traces": (_popgym("MultiarmedBanditMedium"), {"traces": ()}),
     "lookahead": (_popgym("CountRecallMedium"), {"lookahead": 0}),
-    "shortcut": (_popgym("CountRecallHard"), {"shortcut": False}),
-    "luck": (_popgym("MineSweeperMedium"), {"expected_rewards": False}),
     "novelty": ({"env": "MountainCar-v0"}, {"novelty_until": 0}),
     "offset": ({"env": f"{MEMORY_TASKS}:PaidRepeat"}, {"level_values": False}),
-    "level": ({"env": f"{_PRACTICAL}:Heating"}, {"level_values": False}),
     "pooling": ({"env": f"{_PRACTICAL}:Maintenance"}, {"pool_advantages": False, "max_grad_norm": 0.5}),
-    "mean": ({"env": f"{_PRACTICAL}:Inventory"}, {"advantages_from": "first"}),
 }
 PARTS = {
     f"{part}/{label}": Row(task | {"total_steps": 200_000} | changes, 3)
